@@ -1,0 +1,192 @@
+//! The agent itself: start-up, routing of calls, and shutdown.
+
+use std::panic::AssertUnwindSafe;
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{join_all, select};
+use futures::stream::{self, StreamExt};
+
+use super::call::Calls;
+use super::queues::{Opening, Queues};
+use super::{Access, AgentConfig, control, intake, reading};
+use crate::Name;
+use crate::clock::{self, Clock};
+use crate::queue::{Queue, QueueError, Storage};
+use crate::sync::Lock;
+use crate::transport::{Code, Incoming, Reply, Service, Status};
+use crate::wire::{CONTROL_PATH, MAX_MESSAGE_BYTES, READ_PATH, SESSION_PATH};
+
+/// How long a shutdown waits for clients to take their last answers.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+
+/// Stores what sessions send, and serves it to consumers. Clones share it.
+///
+/// Hand it to a listener: `listener.serve(Arc::new(agent.clone())).await`.
+#[derive(Clone)]
+pub struct Agent(Arc<Inner>);
+
+struct Inner {
+    queues: Queues,
+    clock: Arc<dyn Clock>,
+    access: Lock<Arc<Access>>,
+    calls: Arc<Calls>,
+    dir_lock: Lock<Option<Box<dyn Send + Sync>>>,
+}
+
+/// Why an agent did not start, or has no such queue.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum AgentError {
+    /// The data directory or a queue failed.
+    #[error(transparent)]
+    Queue(#[from] QueueError),
+    /// The operator's fault. Nothing in the directory was touched.
+    #[error("{dir} holds v-queue's files: choose another data directory, then run `ackline import {dir}`", dir = .0.display())]
+    VQueueDirectory(PathBuf),
+    /// Nothing has been sent to it yet.
+    #[error("there is no queue named {0}")]
+    UnknownQueue(Name),
+    /// A retry can help once the agent is back.
+    #[error("the agent is shutting down")]
+    Stopping,
+}
+
+impl Agent {
+    /// Locks the data directory, making it if need be, and recovers its queues.
+    ///
+    /// If it is cancelled, whatever was opened is closed again.
+    pub async fn open(config: AgentConfig, clock: impl Clock) -> Result<Self, AgentError> {
+        Self::open_on(Storage::default(), config, clock).await
+    }
+
+    /// As [`Self::open`], on the given storage.
+    pub async fn open_on(
+        storage: Storage,
+        mut config: AgentConfig,
+        clock: impl Clock,
+    ) -> Result<Self, AgentError> {
+        config.max_message_size = config.max_message_size.min(MAX_MESSAGE_BYTES);
+        let (disk, dir) = (storage.clone(), config.data_directory.clone());
+        let (dir_lock, names) = storage.unblock(move || Ok(claim(&disk, &dir))).await??;
+        let access = Lock::new(Arc::new(std::mem::take(&mut config.access)));
+        let queues = Queues::new(storage, config, names, clock.now());
+        join_all(queues.openings()).await;
+        let (clock, dir_lock) = (Arc::new(clock), Lock::new(Some(dir_lock)));
+        Ok(Self(Arc::new(Inner { queues, clock, access, calls: Arc::default(), dir_lock })))
+    }
+
+    /// A queue that exists, to read or append to in this process. Cancelling it changes nothing.
+    pub async fn queue(&self, name: &Name) -> Result<Queue, AgentError> {
+        self.find(name, false).await
+    }
+
+    /// A queue, made if need be. If it is cancelled, the queue may have been made.
+    pub async fn create_queue(&self, name: &Name) -> Result<Queue, AgentError> {
+        self.find(name, true).await
+    }
+
+    /// Every queue by name, or why it cannot be opened. It never waits.
+    pub fn queues(&self) -> Vec<(Name, Result<Queue, QueueError>)> {
+        self.0.queues.list(self.0.clock.now())
+    }
+
+    /// The credentials that it accepts now.
+    pub fn access(&self) -> Arc<Access> {
+        self.0.access.lock().clone()
+    }
+
+    /// Replaces the credentials. Sessions and streams that are open stay so.
+    pub fn set_access(&self, access: Access) {
+        *self.0.access.lock() = Arc::new(access);
+    }
+
+    /// The largest request that it accepts.
+    pub fn max_message_size(&self) -> usize {
+        self.config().max_message_size
+    }
+
+    /// Resolves once a shutdown has begun. Cancelling it changes nothing.
+    pub fn stopping(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.0.calls.clone().stopping()
+    }
+
+    /// Acknowledges what has been handed in, ends every call, closes the queues and frees the
+    /// directory. Keep the listeners running meanwhile. It waits 2 s at most for clients.
+    ///
+    /// If it is cancelled, calls still end, and the queues close when the agent is dropped.
+    pub async fn shutdown(&self) {
+        self.0.calls.stop();
+        let grace = clock::sleep_for(&*self.0.clock, SHUTDOWN_GRACE);
+        select(pin!(self.0.calls.all_ended()), pin!(grace)).await;
+        // Each queue logs its own failure, and none loses anything by it.
+        let close = |opening: Opening| async { opening.await.ok()?.close().await.ok() };
+        join_all(self.0.queues.openings().into_iter().map(close)).await;
+        *self.0.dir_lock.lock() = None;
+    }
+
+    pub(super) fn config(&self) -> &AgentConfig {
+        self.0.queues.config()
+    }
+
+    pub(super) fn clock(&self) -> &Arc<dyn Clock> {
+        &self.0.clock
+    }
+
+    pub(super) fn calls(&self) -> &Arc<Calls> {
+        &self.0.calls
+    }
+
+    async fn find(&self, name: &Name, create: bool) -> Result<Queue, AgentError> {
+        if self.0.calls.is_stopping() {
+            return Err(AgentError::Stopping);
+        }
+        let opening = self.0.queues.get(name, create, self.0.clock.now())?;
+        Ok(opening.await?)
+    }
+}
+
+impl Service for Agent {
+    fn call(&self, path: &str, requests: Incoming) -> Reply {
+        let messages = match path {
+            SESSION_PATH => intake::serve(self.clone(), requests).boxed(),
+            READ_PATH => reading::serve(self.clone(), requests).boxed(),
+            CONTROL_PATH => control::serve(self.clone(), requests).boxed(),
+            _ => stream::iter([Err(Status::new(Code::Unimplemented, "there is no such method"))])
+                .boxed(),
+        };
+        let open = self.0.calls.begin();
+        let messages = AssertUnwindSafe(messages).catch_unwind().map(move |message| {
+            let _counted_until_dropped = &open;
+            message.unwrap_or_else(|_| {
+                Err(Status::new(Code::Internal, "the agent failed in this call"))
+            })
+        });
+        Reply { max_request_size: Some(self.max_message_size()), messages: messages.boxed() }
+    }
+}
+
+impl std::fmt::Debug for Agent {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Agent").field(&self.config().data_directory).finish()
+    }
+}
+
+/// Locks the data directory, and names the queues in it.
+fn claim(storage: &Storage, dir: &Path) -> Result<(Box<dyn Send + Sync>, Vec<Name>), AgentError> {
+    let lock = storage.claim_dir(dir)?;
+    let entries = storage.list(dir)?;
+    if entries.iter().any(|entry| entry.len.is_some() && entry.name.ends_with("_info_queue")) {
+        return Err(AgentError::VQueueDirectory(dir.into()));
+    }
+    let mut names = Vec::new();
+    for entry in entries {
+        match Name::new(&entry.name) {
+            Ok(name) if entry.len.is_none() => names.push(name),
+            _ => tracing::warn!(path = ?dir.join(entry.name), "skipping what is not a queue"),
+        }
+    }
+    Ok((lock, names))
+}

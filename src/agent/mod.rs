@@ -1,0 +1,16 @@
+//! The accepting side: it admits sessions, acknowledges what its queues have stored, and serves
+//! remote consumers. It spawns nothing; a [`Listener`](crate::transport::Listener) drives it.
+
+mod access;
+mod admission;
+mod call;
+mod config;
+mod control;
+mod handle;
+mod intake;
+mod queues;
+mod reading;
+
+pub use access::{Access, Denied, Permission, Principal};
+pub use config::AgentConfig;
+pub use handle::{Agent, AgentError};

@@ -1,0 +1,108 @@
+//! The agent's queues by name. One that fails to open leaves the others working, and is tried again.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
+
+use super::{AgentConfig, AgentError};
+use crate::Name;
+use crate::queue::{Queue, QueueError, Storage};
+use crate::sync::Lock;
+
+const RETRY: Duration = Duration::from_secs(1);
+
+pub(super) type Opening = Shared<BoxFuture<'static, Result<Queue, QueueError>>>;
+
+pub(super) struct Queues {
+    storage: Storage,
+    config: AgentConfig,
+    by_name: Lock<BTreeMap<Name, Attempt>>,
+}
+
+struct Attempt {
+    opening: Opening,
+    started: Instant,
+    earlier_failure: Option<QueueError>,
+}
+
+impl Queues {
+    /// Those that are on disk are opened whatever the limit is.
+    pub(super) fn new(
+        storage: Storage,
+        config: AgentConfig,
+        on_disk: Vec<Name>,
+        now: Instant,
+    ) -> Self {
+        let queues = Self { storage, config, by_name: Lock::default() };
+        let attempts =
+            on_disk.into_iter().map(|name| (name.clone(), queues.attempt(&name, now, None)));
+        *queues.by_name.lock() = attempts.collect();
+        queues
+    }
+
+    pub(super) fn config(&self) -> &AgentConfig {
+        &self.config
+    }
+
+    pub(super) fn get(
+        &self,
+        name: &Name,
+        create: bool,
+        now: Instant,
+    ) -> Result<Opening, AgentError> {
+        let mut by_name = self.by_name.lock();
+        let earlier_failure = match by_name.get(name) {
+            Some(attempt) => match attempt.opening.peek() {
+                Some(Err(error)) if now - attempt.started >= RETRY => Some(error.clone()),
+                _ => return Ok(attempt.opening.clone()),
+            },
+            None if !create => return Err(AgentError::UnknownQueue(name.clone())),
+            None if by_name.len() >= self.config.max_queues => {
+                return Err(
+                    QueueError::Limit { what: "queues", limit: self.config.max_queues }.into()
+                );
+            }
+            None => None,
+        };
+        let attempt = self.attempt(name, now, earlier_failure);
+        let opening = attempt.opening.clone();
+        by_name.insert(name.clone(), attempt);
+        Ok(opening)
+    }
+
+    pub(super) fn openings(&self) -> Vec<Opening> {
+        self.by_name.lock().values().map(|attempt| attempt.opening.clone()).collect()
+    }
+
+    /// Every queue that is open or has failed to, without waiting for any.
+    pub(super) fn list(&self, now: Instant) -> Vec<(Name, Result<Queue, QueueError>)> {
+        let names: Vec<_> = self.by_name.lock().keys().cloned().collect();
+        let state = |name: Name| {
+            let finished = self.get(&name, false, now).ok()?.now_or_never();
+            let earlier = || self.by_name.lock().get(&name)?.earlier_failure.clone().map(Err);
+            finished.or_else(earlier).map(|state| (name, state))
+        };
+        names.into_iter().filter_map(state).collect()
+    }
+
+    fn attempt(
+        &self,
+        name: &Name,
+        started: Instant,
+        earlier_failure: Option<QueueError>,
+    ) -> Attempt {
+        let (storage, config) = (self.storage.clone(), self.config.of_queue(name));
+        let dir = self.config.data_directory.join(name.as_str());
+        let is_news = earlier_failure.is_none();
+        let opening = async move {
+            let opened = Queue::open_on(&storage, dir, config).await;
+            if let (Err(error), true) = (&opened, is_news) {
+                tracing::error!(%error, "a queue cannot be opened; the others go on");
+            }
+            opened
+        };
+        Attempt { opening: opening.boxed().shared(), started, earlier_failure }
+    }
+}

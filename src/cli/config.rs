@@ -1,0 +1,182 @@
+//! The agent's TOML file.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use anyhow::{Context, anyhow, ensure};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+use toml::Value;
+use tracing::level_filters::LevelFilter;
+
+use super::runtime::Stack;
+use crate::agent::{Access, AgentConfig};
+use crate::queue::{QueueConfig, WhenFull};
+use crate::transports::Address;
+use crate::wire::MAX_MESSAGE_BYTES;
+use crate::{Name, Secret};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ConfigFile {
+    pub(super) data_directory: Option<PathBuf>,
+    pub(super) grpc_address: Addresses,
+    pub(super) transport: Option<Stack>,
+    pub(super) log_level: Option<Parsed<LevelFilter>>,
+    pub(super) auth_enabled: Option<bool>,
+    shared_secret_key: Option<Credential>,
+    users: BTreeMap<String, Credential>,
+    max_message_size: Option<Size>,
+    max_protocol_version: Option<u32>,
+    max_queue_size: Option<Size>,
+    when_full: Option<Policy>,
+    min_free_space: Option<Size>,
+    session_retention: Option<Parsed<humantime::Duration>>,
+    queues: BTreeMap<Parsed<Name>, QueueTable>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct QueueTable {
+    max_queue_size: Option<Size>,
+    when_full: Option<Policy>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Policy {
+    Wait,
+    DropOldest,
+}
+
+/// Text that `T` is parsed from.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Parsed<T>(pub(super) T);
+
+/// One address, or a list.
+#[derive(Default)]
+pub(super) struct Addresses(pub(super) Vec<Address>);
+
+/// A number of bytes, or text such as "64MiB".
+#[derive(Clone, Copy)]
+struct Size(u64);
+
+/// Text that no error repeats.
+pub(super) struct Credential(pub(super) Secret);
+
+impl ConfigFile {
+    pub(super) fn load(path: &Path) -> anyhow::Result<Self> {
+        let text = std::fs::read_to_string(path)
+            .with_context(|| format!("cannot read {}", path.display()))?;
+        // The parser's own report quotes the line, which may hold a password.
+        toml::from_str(&text).map_err(|error: toml::de::Error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            anyhow!("{}, line {}: {}", path.display(), before.split('\n').count(), error.message())
+        })
+    }
+
+    /// The credentials in the file, with `secret` in place of its shared one.
+    pub(super) fn access(&self, secret: Option<Secret>) -> anyhow::Result<Access> {
+        for name in self.users.keys() {
+            ensure!(
+                !name.is_empty() && !name.contains(':'),
+                "the user name {name:?} is empty or has a colon"
+            );
+        }
+        Ok(Access {
+            shared_secret: secret.or(self.shared_secret_key.as_ref().map(|key| key.0.clone())),
+            users: self
+                .users
+                .iter()
+                .map(|(name, password)| (name.clone(), password.0.clone()))
+                .collect(),
+        })
+    }
+
+    /// All but the credentials.
+    pub(super) fn agent(&self) -> anyhow::Result<AgentConfig> {
+        let mut config = AgentConfig::default();
+        config.data_directory = self.data_directory.clone().unwrap_or(config.data_directory);
+        if let Some(Size(size)) = self.max_message_size {
+            ensure!(
+                (1..=MAX_MESSAGE_BYTES as u64).contains(&size),
+                "max_message_size goes from 1 byte to 256MiB"
+            );
+            config.max_message_size = size as usize;
+        }
+        config.max_protocol_version =
+            self.max_protocol_version.unwrap_or(config.max_protocol_version);
+        ensure!(config.max_protocol_version <= 1, "max_protocol_version is 0 or 1");
+
+        let mut queue =
+            QueueTable { max_queue_size: self.max_queue_size, when_full: self.when_full }
+                .over(&config.queue)?;
+        queue.min_free_space = self.min_free_space.map_or(queue.min_free_space, |size| size.0);
+        queue.session_retention =
+            self.session_retention.map_or(queue.session_retention, |time| *time.0);
+        ensure!(!queue.session_retention.is_zero(), "session_retention must be above 0");
+        for (Parsed(name), table) in &self.queues {
+            config.queues.insert(name.clone(), table.over(&queue)?);
+        }
+        Ok(AgentConfig { queue, ..config })
+    }
+}
+
+impl QueueTable {
+    fn over(&self, base: &QueueConfig) -> anyhow::Result<QueueConfig> {
+        let max_size = self.max_queue_size.map_or(base.max_size, |size| size.0);
+        ensure!(max_size > 0, "max_queue_size must be above 0");
+        let when_full = self.when_full.map_or(base.when_full, |policy| match policy {
+            Policy::Wait => WhenFull::Wait,
+            Policy::DropOldest => WhenFull::DropOldest,
+        });
+        Ok(QueueConfig { max_size, when_full, ..base.clone() })
+    }
+}
+
+impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        String::deserialize(input)?.parse().map(Self).map_err(D::Error::custom)
+    }
+}
+
+impl<'de> Deserialize<'de> for Addresses {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let values = match Value::deserialize(input)? {
+            Value::Array(values) => values,
+            value => vec![value],
+        };
+        let parse = |value: Value| Parsed::deserialize(value).map(|Parsed(address)| address);
+        values
+            .into_iter()
+            .map(parse)
+            .collect::<Result<_, _>>()
+            .map(Self)
+            .map_err(|error| D::Error::custom(error.message()))
+    }
+}
+
+impl<'de> Deserialize<'de> for Size {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let value = Value::deserialize(input)?;
+        let size = match &value {
+            Value::Integer(bytes) => u64::try_from(*bytes).ok(),
+            Value::String(text) => text.parse().ok().map(|size: bytesize::ByteSize| size.as_u64()),
+            _ => None,
+        };
+        let complaint =
+            || format!("{value} is not a size: use a number of bytes, or text such as \"64MiB\"");
+        size.map(Self).ok_or_else(|| D::Error::custom(complaint()))
+    }
+}
+
+impl<'de> Deserialize<'de> for Credential {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        match Value::deserialize(input)? {
+            Value::String(text) if !text.is_empty() => Ok(Self(text.into())),
+            _ => Err(D::Error::custom("a secret or password is text in quotes, and not empty")),
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! The `ackline` command.
+
+fn main() -> std::process::ExitCode {
+    ackline::cli::main()
+}

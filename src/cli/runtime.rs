@@ -1,0 +1,79 @@
+//! The choice of transport, and the runtime that goes with it.
+
+use std::io;
+use std::sync::Arc;
+
+use async_signal::{Signal, Signals};
+use futures::StreamExt;
+use futures::future::BoxFuture;
+
+use crate::Clock;
+use crate::transport::{Listener, Service, Transport};
+use crate::transports::Address;
+use crate::transports::h2::{H2Listener, H2Transport, Smol};
+use crate::transports::tonic::{TokioClock, TonicListener, TonicTransport};
+
+/// Which implementation speaks gRPC. Each talks to the other.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Stack {
+    /// tonic on tokio
+    Tonic,
+    /// h2 on smol
+    #[default]
+    H2,
+}
+
+pub(super) type Serve = Box<dyn FnOnce(Arc<dyn Service>) -> BoxFuture<'static, io::Result<()>>>;
+
+impl Stack {
+    pub(super) fn block_on<T>(
+        self,
+        work: impl Future<Output = anyhow::Result<T>>,
+    ) -> anyhow::Result<T> {
+        match self {
+            Self::Tonic => {
+                let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+                let outcome = runtime.block_on(work);
+                // A name lookup that hangs must not keep the process from ending.
+                runtime.shutdown_background();
+                outcome
+            }
+            Self::H2 => smol::block_on(work),
+        }
+    }
+
+    pub(super) fn clock(self) -> Arc<dyn Clock> {
+        match self {
+            Self::Tonic => Arc::new(TokioClock),
+            Self::H2 => Arc::new(Smol),
+        }
+    }
+
+    pub(super) fn transport(self, address: Address) -> Arc<dyn Transport> {
+        match self {
+            Self::Tonic => Arc::new(TonicTransport::new(address)),
+            Self::H2 => Arc::new(H2Transport::new(Smol, address)),
+        }
+    }
+
+    /// Where it listens, and how to start serving there.
+    pub(super) fn bind(self, address: &Address) -> io::Result<(Address, Serve)> {
+        Ok(match self {
+            Self::Tonic => {
+                let listener = TonicListener::bind(address)?;
+                (listener.address().clone(), Box::new(|service| listener.serve(service)))
+            }
+            Self::H2 => {
+                let listener = H2Listener::bind(Smol, address)?;
+                (listener.address().clone(), Box::new(|service| listener.serve(service)))
+            }
+        })
+    }
+}
+
+/// Resolves at SIGTERM or SIGINT, which from now on no longer kill the process.
+pub(super) fn stop_signal() -> io::Result<BoxFuture<'static, ()>> {
+    let mut signals = Signals::new([Signal::Term, Signal::Int])?;
+    Ok(Box::pin(async move { drop(signals.next().await) }))
+}

@@ -1,0 +1,142 @@
+//! Time and chance: the two inputs that a test must control.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+/// The time, and a way to wait for it. Each runtime has one in [`crate::transports`].
+pub trait Clock: Send + Sync + 'static {
+    /// A new sleep, with no deadline yet.
+    fn sleep(&self) -> Box<dyn Sleep>;
+
+    /// The time that deadlines refer to.
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    /// Microseconds since the Unix epoch. Only timestamps use it, so it may jump.
+    fn unix_micros(&self) -> u64 {
+        let elapsed = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        elapsed.as_secs().saturating_mul(1_000_000).saturating_add(elapsed.subsec_micros().into())
+    }
+
+    /// Random bytes for ids, tokens, salts and jitter. Only a clock for tests overrides it.
+    ///
+    /// # Panics
+    ///
+    /// If the operating system has no random source, as `HashMap::new` does.
+    fn fill_random(&self, bytes: &mut [u8]) {
+        fill_from_system(bytes);
+    }
+}
+
+/// A resettable timer.
+pub trait Sleep: Send {
+    /// Is ready once the clock has reached `deadline`, which replaces any earlier one.
+    fn poll_until(&mut self, deadline: Instant, cx: &mut Context<'_>) -> Poll<()>;
+}
+
+impl<C: Clock + ?Sized> Clock for Arc<C> {
+    fn sleep(&self) -> Box<dyn Sleep> {
+        (**self).sleep()
+    }
+
+    fn now(&self) -> Instant {
+        (**self).now()
+    }
+
+    fn unix_micros(&self) -> u64 {
+        (**self).unix_micros()
+    }
+
+    fn fill_random(&self, bytes: &mut [u8]) {
+        (**self).fill_random(bytes);
+    }
+}
+
+pub(crate) fn fill_from_system(bytes: &mut [u8]) {
+    if let Err(error) = getrandom::fill(bytes) {
+        panic!("the operating system gives no random bytes: {error}");
+    }
+}
+
+pub(crate) fn random_u64(clock: &dyn Clock) -> u64 {
+    let mut bytes = [0; 8];
+    clock.fill_random(&mut bytes);
+    u64::from_le_bytes(bytes)
+}
+
+/// `now + delay`, where a delay such as `Duration::MAX` means never instead of overflowing.
+pub(crate) fn after(now: Instant, delay: Duration) -> Instant {
+    const THIRTY_YEARS: Duration = Duration::from_secs(30 * 365 * 86_400);
+    now + delay.min(THIRTY_YEARS)
+}
+
+pub(crate) async fn sleep_for(clock: &dyn Clock, delay: Duration) {
+    let (mut sleep, deadline) = (clock.sleep(), after(clock.now(), delay));
+    poll_fn(|cx| sleep.poll_until(deadline, cx)).await;
+}
+
+/// A sleep for deadlines that mostly move away, as timeouts do. It leaves the runtime's timer
+/// alone until that fires, because resetting one can cost a system call.
+pub(crate) struct Alarm {
+    sleep: Box<dyn Sleep>,
+    armed: Option<Instant>,
+}
+
+impl Alarm {
+    pub(crate) fn new(clock: &dyn Clock) -> Self {
+        Self { sleep: clock.sleep(), armed: None }
+    }
+
+    pub(crate) fn poll_until(&mut self, deadline: Instant, cx: &mut Context<'_>) -> Poll<()> {
+        loop {
+            let armed = self.armed.map_or(deadline, |armed| armed.min(deadline));
+            self.armed = Some(armed);
+            std::task::ready!(self.sleep.poll_until(armed, cx));
+            self.armed = None;
+            if armed == deadline {
+                return Poll::Ready(());
+            }
+        }
+    }
+}
+
+/// Delays between attempts: doubling up to a limit, each cut by up to a quarter at random.
+#[derive(Debug)]
+pub(crate) struct Backoff {
+    first: Duration,
+    longest: Duration,
+    next: Duration,
+    jitter: u64,
+}
+
+impl Backoff {
+    pub(crate) const FIRST: Duration = Duration::from_millis(50);
+    pub(crate) const LONGEST: Duration = Duration::from_secs(5);
+
+    pub(crate) fn new(first: Duration, longest: Duration, seed: u64) -> Self {
+        let first = first.max(Duration::from_millis(1));
+        Self { first, longest: longest.max(first), next: first, jitter: seed }
+    }
+
+    pub(crate) fn standard(clock: &dyn Clock) -> Self {
+        Self::new(Self::FIRST, Self::LONGEST, random_u64(clock))
+    }
+
+    pub(crate) fn reset(&mut self) {
+        self.next = self.first;
+    }
+
+    pub(crate) fn slow_down(&mut self) {
+        self.next = self.longest;
+    }
+
+    pub(crate) fn next_delay(&mut self) -> Duration {
+        let delay = self.next;
+        self.next = delay.saturating_mul(2).min(self.longest);
+        self.jitter = self.jitter.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        delay - delay / 1024 * (self.jitter >> 56) as u32
+    }
+}

@@ -1,0 +1,49 @@
+//! The settings of a queue.
+
+use std::time::Duration;
+
+const MAX_SEGMENT_BYTES: u64 = 64 << 20;
+
+/// The settings of a [`Queue`](super::Queue). None of them acknowledges a record before its sync.
+#[derive(Clone, Debug)]
+pub struct QueueConfig {
+    /// The most bytes that its segments may take: 10 GiB. An empty queue still takes one batch.
+    pub max_size: u64,
+    /// What happens at that size, or on a nearly full disk, when nothing committed is left to delete.
+    pub when_full: WhenFull,
+    /// How much of the disk to leave free: 256 MiB.
+    pub min_free_space: u64,
+    /// The largest record to append or serve: 16 MiB. Values above 256 MiB count as that.
+    pub max_record_size: usize,
+    /// How long an idle producer is remembered, counting only while the queue is open: 7 days.
+    pub session_retention: Duration,
+}
+
+/// What a queue does when it has no room.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum WhenFull {
+    /// Producers wait, and nothing is lost.
+    #[default]
+    Wait,
+    /// The oldest segment goes, and consumers who had not committed it get a gap.
+    DropOldest,
+}
+
+impl Default for QueueConfig {
+    fn default() -> Self {
+        Self {
+            max_size: 10 << 30,
+            when_full: WhenFull::Wait,
+            min_free_space: 256 << 20,
+            max_record_size: 16 << 20,
+            session_retention: Duration::from_secs(7 * 86_400),
+        }
+    }
+}
+
+impl QueueConfig {
+    /// Room comes back a segment at a time, so a small queue has small ones.
+    pub(super) fn segment_size(&self) -> u64 {
+        (self.max_size / 8).clamp(1, MAX_SEGMENT_BYTES)
+    }
+}

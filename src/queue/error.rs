@@ -1,0 +1,86 @@
+//! What can go wrong in a queue.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::{InvalidName, Name};
+
+/// Why an operation on a queue failed. [`Self::is_transient`] says whether a retry can help.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum QueueError {
+    /// The disk's fault. The queue recovers by itself when the disk does.
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io {
+        /// What was being done.
+        action: &'static str,
+        /// To which file or directory.
+        path: PathBuf,
+        /// What the operating system said.
+        cause: Arc<io::Error>,
+    },
+    /// Another agent or queue has the directory open.
+    #[error("{} is in use by another process", .0.display())]
+    Locked(PathBuf),
+    /// A later release wrote the file, which is left untouched.
+    #[error("{} is in a format that only a later ackline reads", .0.display())]
+    NewerFormat(PathBuf),
+    /// The queue was closed.
+    #[error("the queue is closed")]
+    Closed,
+    /// A newer call or stream has the session or the consumer, or the consumer was moved or deleted.
+    #[error("a newer stream has taken over, or the consumer was moved or deleted")]
+    TakenOver,
+    /// The caller's fault.
+    #[error("there is no consumer named {0}")]
+    UnknownConsumer(Name),
+    /// The caller's fault.
+    #[error(transparent)]
+    Name(#[from] InvalidName),
+    /// The caller's fault.
+    #[error("that offset is past the end of the queue, whose next offset is {end}")]
+    PastTheEnd {
+        /// The offset that the next record will get.
+        end: u64,
+    },
+    /// A named producer left numbers out.
+    #[error("the producer's next number is {expected}")]
+    NumberTooHigh {
+        /// The number to go on from.
+        expected: u64,
+    },
+    /// The caller's fault. The records before this one are stored.
+    #[error("a record cannot be stored: {0}")]
+    InvalidRecord(String),
+    /// Nothing more of this kind fits until an operator acts, or producers expire.
+    #[error("the limit of {limit} {what} is reached")]
+    Limit {
+        /// What is limited.
+        what: &'static str,
+        /// To how many.
+        limit: usize,
+    },
+}
+
+impl QueueError {
+    /// Whether the same operation may succeed later, with nobody's help.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Io { .. } | Self::Locked(_))
+    }
+
+    pub(super) fn io_kind(&self) -> Option<io::ErrorKind> {
+        if let Self::Io { cause, .. } = self { Some(cause.kind()) } else { None }
+    }
+}
+
+/// Says what an I/O error was about.
+pub(super) trait Doing<T> {
+    fn doing(self, action: &'static str, path: &Path) -> Result<T, QueueError>;
+}
+
+impl<T> Doing<T> for io::Result<T> {
+    fn doing(self, action: &'static str, path: &Path) -> Result<T, QueueError> {
+        self.map_err(|cause| QueueError::Io { action, path: path.into(), cause: Arc::new(cause) })
+    }
+}

@@ -1,0 +1,103 @@
+//! What the log says beside records: how far each producer has come, and which consumers exist.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+use crate::Name;
+use crate::wire::stored;
+
+pub(super) const MAX_PRODUCERS: usize = 1_000_000;
+/// Damage to a snapshot costs one frame, so it is spread over several.
+const MARKS_PER_FRAME: usize = 2048;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct ProducerKey {
+    pub(super) named: bool,
+    pub(super) id: Arc<str>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Mark {
+    pub(super) last_seq_no: u64,
+    /// `None` for a legacy session or a named producer.
+    pub(super) token: Option<TokenHash>,
+    pub(super) active_at_ms: u64,
+}
+
+/// All that is kept of a token.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct TokenHash([u8; 32]);
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    pub(super) marks: BTreeMap<ProducerKey, Mark>,
+    /// `false` for one that was deleted.
+    pub(super) consumers: BTreeMap<Name, bool>,
+}
+
+impl TokenHash {
+    pub(crate) fn of(token: &[u8]) -> Self {
+        Self(Sha256::digest(token).into())
+    }
+
+    pub(crate) fn matches(&self, proof: &[u8]) -> bool {
+        self.0.ct_eq(&Self::of(proof).0).into()
+    }
+}
+
+impl Mark {
+    pub(super) fn stored(&self, key: &ProducerKey) -> stored::Mark {
+        stored::Mark {
+            id: key.id.to_string(),
+            named: key.named,
+            last_seq_no: self.last_seq_no,
+            token_hash: self.token.map_or(Bytes::new(), |hash| Bytes::copy_from_slice(&hash.0)),
+            active_at_ms: self.active_at_ms,
+        }
+    }
+}
+
+impl Ledger {
+    pub(super) fn apply_mark(&mut self, mark: stored::Mark) {
+        let stored::Mark { id, named, last_seq_no, token_hash, active_at_ms } = mark;
+        let token = token_hash[..].try_into().ok().map(TokenHash);
+        let key = ProducerKey { named, id: id.into() };
+        self.marks.insert(key, Mark { last_seq_no, token, active_at_ms });
+    }
+
+    pub(super) fn apply(&mut self, state: stored::State) {
+        state.marks.into_iter().for_each(|mark| self.apply_mark(mark));
+        for (names, exist) in [(state.consumers, true), (state.deleted_consumers, false)] {
+            self.consumers.extend(names.iter().flat_map(Name::new).map(|name| (name, exist)));
+        }
+    }
+
+    /// Adds what only an earlier part of the log knows.
+    pub(super) fn underlay(&mut self, mut earlier: Ledger) {
+        earlier.marks.append(&mut self.marks);
+        earlier.consumers.append(&mut self.consumers);
+        *self = earlier;
+    }
+}
+
+/// The frames that open a segment.
+pub(super) fn snapshot(
+    mut marks: impl Iterator<Item = stored::Mark>,
+    consumers: Vec<String>,
+) -> Vec<stored::State> {
+    let mut frames = vec![stored::State { consumers, ..Default::default() }];
+    loop {
+        let marks: Vec<_> = marks.by_ref().take(MARKS_PER_FRAME).collect();
+        if marks.is_empty() {
+            break;
+        }
+        frames.push(stored::State { marks, ..Default::default() });
+    }
+    let count = frames.len() as u32;
+    frames.iter_mut().for_each(|frame| frame.snapshot_frames = count);
+    frames
+}

@@ -1,0 +1,155 @@
+//! The end of the log: one write and one sync for a group of frames, and the way back from a
+//! failed one.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::error::Doing;
+use super::frame::{Body, Stamp};
+use super::fs::{BLOCK, BLOCK_BYTES, Blocks, File, OpenMode, read_range};
+use super::segment::{Segment, SegmentName};
+use super::{QueueError, Storage};
+use crate::clock::random_u64;
+
+/// Overwriting blocks halves the time of a sync, so a small write lays zeros ahead of itself.
+const SMALL_WRITE_BYTES: usize = 32 << 10;
+const MAX_PREALLOCATION: u64 = 1 << 20;
+const REWRITE_STEP: u64 = 1 << 20;
+
+pub(super) struct Log {
+    storage: Storage,
+    dir: PathBuf,
+    file: Box<dyn File>,
+    pub(super) segment: Arc<Segment>,
+    /// The synced frames end here.
+    pub(super) len: u64,
+    pub(super) file_len: u64,
+    pub(super) next_offset: u64,
+    /// The bytes of the last, partial block, which the next write repeats.
+    tail: Vec<u8>,
+    debris: Option<Debris>,
+}
+
+/// What a failure may have left. Recovery would take it for truth, so it must go first.
+enum Debris {
+    AfterTheEnd,
+    HalfMadeSegment(PathBuf),
+}
+
+impl Log {
+    /// Opens the last segment, whose frames end at `len`, and makes exactly those durable.
+    pub(super) fn resume(
+        storage: &Storage,
+        dir: PathBuf,
+        segment: Arc<Segment>,
+        (vouched, len): (u64, u64),
+        next_offset: u64,
+    ) -> Result<Self, QueueError> {
+        let path = &segment.path;
+        let file = storage.fs.open(path, OpenMode::Create).doing("open", path)?;
+        let read = |start, end| read_range(&*file, &storage.pool, start, end).doing("read", path);
+        // After a failed sync the cache shows bytes that the disk lacks, and no sync writes them.
+        for start in (vouched - vouched % BLOCK..len).step_by(REWRITE_STEP as usize) {
+            let bytes = read(start, len.min(start + REWRITE_STEP))?;
+            let mut blocks = Blocks::new(&storage.pool, bytes.len());
+            let (same, padding) = blocks.bytes().split_at_mut(bytes.len());
+            same.copy_from_slice(&bytes);
+            padding.fill(0);
+            file.write_at(blocks.bytes(), start).doing("write", path)?;
+        }
+        let tail = read(len - len % BLOCK, len)?.to_vec();
+        let (storage, debris) = (storage.clone(), Some(Debris::AfterTheEnd));
+        let mut log =
+            Self { storage, dir, file, segment, len, file_len: len, next_offset, tail, debris };
+        log.repair()?;
+        log.storage.sync_dir(&log.dir)?;
+        Ok(log)
+    }
+
+    /// Makes the frames durable. `spare` is how many more bytes may be taken ahead of need.
+    pub(super) fn append(
+        &mut self,
+        frames: &[Body],
+        uptime_ms: u64,
+        spare: u64,
+    ) -> Result<(), QueueError> {
+        self.repair()?;
+        let start = self.len - self.tail.len() as u64;
+        let used = self.tail.len() + frames.iter().map(Body::frame_len).sum::<usize>();
+        let grows = start + used as u64 > self.file_len;
+        let ahead = match grows && used < SMALL_WRITE_BYTES {
+            true => self.len.min(MAX_PREALLOCATION).min(spare) / BLOCK * BLOCK,
+            false => 0,
+        };
+        let mut blocks = Blocks::new(&self.storage.pool, used + ahead as usize);
+        let bytes = blocks.bytes();
+        bytes[..self.tail.len()].copy_from_slice(&self.tail);
+        bytes[used..].fill(0);
+
+        let (position, first_offset) = (self.len, self.next_offset);
+        let mut next = Stamp { position, first_offset, synced: self.len, uptime_ms };
+        let mut stamps = Vec::with_capacity(frames.len());
+        for frame in frames {
+            let (at, len) = ((next.position - start) as usize, frame.frame_len());
+            frame.write(self.segment.name.salt, next, &mut bytes[at..at + len]);
+            stamps.push(next);
+            next.position += len as u64;
+            next.first_offset += u64::from(frame.count());
+        }
+
+        self.debris = Some(Debris::AfterTheEnd);
+        self.file.write_at(bytes, start).doing("write", &self.segment.path)?;
+        self.file.sync().doing("sync", &self.segment.path)?;
+        self.debris = None;
+
+        stamps.into_iter().for_each(|stamp| self.segment.note(stamp));
+        (self.len, self.next_offset) = (next.position, next.first_offset);
+        self.file_len = self.file_len.max(start + bytes.len() as u64);
+        bytes[used - used % BLOCK_BYTES..used].clone_into(&mut self.tail);
+        Ok(())
+    }
+
+    /// Goes on in a new segment, which `snapshot` opens.
+    pub(super) fn roll(&mut self, snapshot: &[Body], uptime_ms: u64) -> Result<(), QueueError> {
+        self.repair()?;
+        let name = SegmentName {
+            number: self.segment.name.number + 1,
+            first_offset: self.next_offset,
+            salt: random_u64(&*self.storage.clock),
+            ..self.segment.name
+        };
+        let segment = Arc::new(Segment::new(&self.dir, name));
+        self.debris = Some(Debris::HalfMadeSegment(segment.path.clone()));
+        let file = self.storage.fs.open(&segment.path, OpenMode::Create);
+        let mut next = Self {
+            storage: self.storage.clone(),
+            dir: self.dir.clone(),
+            file: file.doing("create", &segment.path)?,
+            segment,
+            len: 0,
+            file_len: 0,
+            next_offset: self.next_offset,
+            tail: Vec::new(),
+            debris: None,
+        };
+        next.append(snapshot, uptime_ms, 0)?;
+        self.storage.sync_dir(&self.dir)?;
+        *self = next;
+        Ok(())
+    }
+
+    /// Once this succeeds, the disk holds what was acknowledged and nothing else.
+    pub(super) fn repair(&mut self) -> Result<(), QueueError> {
+        match &self.debris {
+            None => {}
+            Some(Debris::HalfMadeSegment(path)) => self.storage.remove(&self.dir, path)?,
+            Some(Debris::AfterTheEnd) => {
+                self.file.truncate(self.len).doing("truncate", &self.segment.path)?;
+                self.file_len = self.len;
+                self.file.sync().doing("sync", &self.segment.path)?;
+            }
+        }
+        self.debris = None;
+        Ok(())
+    }
+}

@@ -1,0 +1,215 @@
+//! Room: how much the queue may grow, and which segments go when that is too little.
+
+use std::io::ErrorKind;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::fs::BLOCK;
+use super::segment::Segment;
+use super::writer::Writer;
+use super::{Condition, QueueError, WhenFull};
+
+const WARNING_INTERVAL: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub(super) struct Retention {
+    /// Only segments before this one may go, as it carries their state forward.
+    pub(super) snapshot_in: u64,
+    pub(super) snapshot_bytes: u64,
+    /// The bytes that nobody has reserved.
+    pub(super) spare: u64,
+    /// What the size limit and the disk leave.
+    under_limit: u64,
+    on_disk: u64,
+    /// The request that could not be met. It outlives its producer, so that health stays true.
+    unmet: Option<u64>,
+    /// A segment that readers no longer see, but whose file could not be removed yet.
+    doomed: Option<Arc<Segment>>,
+    /// Steps that a stalled queue takes once between ticks, and not in every round.
+    asked_others: bool,
+    freed_after_failure: bool,
+    waited_for_others: bool,
+    /// When the log last said that the queue is nearly full, and that it is stalled.
+    warned_at: [Option<Instant>; 2],
+}
+
+impl Retention {
+    pub(super) fn new(snapshot_in: u64) -> Self {
+        Self { snapshot_in, ..Self::default() }
+    }
+
+    pub(super) fn is_stalled(&self) -> bool {
+        self.unmet.is_some() || self.doomed.is_some() || self.asked_others
+    }
+
+    pub(super) fn on_tick(&mut self) {
+        self.waited_for_others |= self.asked_others;
+        (self.asked_others, self.freed_after_failure) = (false, false);
+    }
+
+    fn capacity(&self) -> u64 {
+        self.under_limit.min(self.on_disk)
+    }
+}
+
+impl Writer {
+    /// Admits producers up to what the limit and the disk leave.
+    pub(super) fn measure_room(&mut self) {
+        let (shared, retention) = (&self.shared, &mut self.retention);
+        // A disk that cannot say how full it is will say so when it is written to.
+        let free = shared.storage.fs.free_space(&shared.dir).unwrap_or(u64::MAX);
+        let preallocated = self.log.file_len - self.log.len;
+        let next_snapshot = retention.snapshot_bytes + 2 * BLOCK;
+        let left = |bytes: u64| bytes.saturating_add(preallocated).saturating_sub(next_snapshot);
+        retention.under_limit =
+            left(shared.config.max_size).saturating_sub(shared.view.lock().bytes());
+        retention.on_disk = left(free).saturating_sub(shared.config.min_free_space);
+        let capacity = if self.failure.is_some() { 0 } else { retention.capacity() };
+        shared.room.set_capacity(capacity);
+        retention.spare = capacity.saturating_sub(shared.room.used()) / 4;
+    }
+
+    /// Deletes what may go until nobody waits, and publishes the queue's condition.
+    pub(super) fn make_room(&mut self) {
+        self.remove_doomed();
+        // A quota shows in no figure of free space.
+        let kind = self.failure.as_ref().and_then(QueueError::io_kind);
+        if matches!(kind, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
+            && !std::mem::replace(&mut self.retention.freed_after_failure, true)
+        {
+            self.delete_oldest(self.shared.config.when_full);
+        }
+        let room = self.shared.room.clone();
+        let mut unmet = self.retention.unmet.take();
+        loop {
+            self.measure_room();
+            let waiting = room.first_request();
+            let Some(request) = waiting.or(unmet.take()) else { break };
+            let needed = room.used() + request;
+            if needed <= self.retention.capacity() {
+                break;
+            }
+            // Records are dropped only for a producer that still waits.
+            let policy = waiting.map_or(WhenFull::Wait, |_| self.shared.config.when_full);
+            let disk_is_short = needed > self.retention.on_disk;
+            if disk_is_short {
+                self.ask_others_for(needed);
+            }
+            if self.delete_oldest(WhenFull::Wait) || self.drop_for(policy, disk_is_short) {
+                unmet = waiting.is_none().then_some(request);
+                continue;
+            }
+            if !disk_is_short && self.is_empty() {
+                // The batch is larger than the queue. It gets in alone, or it never would.
+                if room.used() == 0 && self.failure.is_none() {
+                    room.set_capacity(request);
+                }
+                self.retention.unmet = room.first_request();
+                return self.publish_condition(None);
+            }
+            self.retention.unmet = Some(request);
+            return self.publish_condition(Some(disk_is_short));
+        }
+        self.publish_condition(None);
+    }
+
+    /// On a short disk, other queues get a tick to give up what is committed before this one
+    /// drops what is not.
+    fn drop_for(&mut self, policy: WhenFull, disk_is_short: bool) -> bool {
+        let others_first = disk_is_short && !self.retention.waited_for_others;
+        policy == WhenFull::DropOldest && !others_first && self.delete_oldest(policy)
+    }
+
+    fn is_empty(&self) -> bool {
+        self.shared.view.lock().first_offset() == self.log.next_offset
+    }
+
+    /// Says whether a segment went.
+    fn delete_oldest(&mut self, policy: WhenFull) -> bool {
+        let committed = self.shared.committed_by_all();
+        let view = self.shared.view.lock();
+        let (first_offset, end_offset) = (view.first_offset(), view.end_offset_of(0));
+        let Some(oldest) = view.segments.front().map(|listed| listed.segment.clone()) else {
+            return false;
+        };
+        let is_all_there_is = view.segments.len() == 1 && first_offset == end_offset;
+        drop(view);
+        let is_needed = end_offset > committed.unwrap_or(0).max(first_offset);
+        if is_all_there_is
+            || self.retention.doomed.is_some()
+            || is_needed && policy == WhenFull::Wait
+        {
+            return false;
+        }
+        if oldest.name.number >= self.retention.snapshot_in && self.roll(|_, _| true).is_err() {
+            return false;
+        }
+        if is_needed {
+            let (queue, last_offset) = (&self.shared.dir, end_offset - 1);
+            tracing::warn!(
+                ?queue,
+                first_offset,
+                last_offset,
+                "the queue is full; dropping its oldest records"
+            );
+            self.shared.counters.lock().dropped +=
+                end_offset - committed.unwrap_or(0).max(first_offset);
+        }
+        self.shared.view.lock().segments.pop_front();
+        self.retention.doomed = Some(oldest);
+        self.remove_doomed();
+        true
+    }
+
+    fn remove_doomed(&mut self) {
+        let Some(segment) = self.retention.doomed.take() else { return };
+        if let Err(error) = self.shared.storage.remove(&self.shared.dir, &segment.path) {
+            tracing::error!(%error, "an old segment stays for now");
+            self.retention.doomed = Some(segment);
+        }
+    }
+
+    /// The disk is short, and an idle queue on it may hold segments that nobody needs.
+    fn ask_others_for(&mut self, needed: u64) {
+        if std::mem::replace(&mut self.retention.asked_others, true) {
+            return;
+        }
+        for other in
+            self.shared.storage.queues().iter().filter(|&other| !Arc::ptr_eq(other, &self.shared))
+        {
+            let asker = self.shared.clone();
+            other.tell(move |writer| {
+                writer.measure_room();
+                while writer.retention.on_disk < needed && writer.delete_oldest(WhenFull::Wait) {
+                    writer.measure_room();
+                    asker.look_for_room();
+                }
+            });
+        }
+    }
+
+    /// `shortage` says whether it is the disk, as against the size limit, that stops producers.
+    fn publish_condition(&mut self, shortage: Option<bool>) {
+        let condition = match (&self.failure, shortage) {
+            (Some(error), _) => Condition::Failing(error.to_string()),
+            (None, Some(true)) => Condition::DiskFull,
+            (None, Some(false)) => Condition::Full,
+            (None, None) => Condition::Ready,
+        };
+        let config = &self.shared.config;
+        let may_be_held = self.retention.under_limit <= config.max_size / 4;
+        self.shared.view.lock().condition = condition;
+
+        let now = self.shared.storage.clock.now();
+        let warned_at = &mut self.retention.warned_at[usize::from(shortage.is_some())];
+        if warned_at.is_some_and(|at| now - at < WARNING_INTERVAL)
+            || shortage.is_none() && !may_be_held
+        {
+            return;
+        }
+        if let Some(warning) = self.shared.stats().warning() {
+            tracing::warn!(queue = ?self.shared.dir, "{warning}");
+            *warned_at = Some(now);
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! A file of frames. Its name is its header, where no damage to its bytes can reach it:
+//! `<number>-<first offset>-<queue id>-<salt>.v1.seg`.
+
+use std::path::{Path, PathBuf};
+
+use super::QueueError;
+use super::frame::Stamp;
+use crate::sync::Lock;
+
+const FORMAT_VERSION: u32 = 1;
+const LANDMARK_SPACING: u64 = 128 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct SegmentName {
+    pub(super) number: u64,
+    pub(super) first_offset: u64,
+    pub(super) queue_id: u64,
+    pub(super) salt: u64,
+}
+
+pub(super) struct Segment {
+    pub(super) name: SegmentName,
+    pub(super) path: PathBuf,
+    /// Offsets and positions of some frames, noted by whoever passes them. It is never stored.
+    landmarks: Lock<Vec<(u64, u64)>>,
+}
+
+impl SegmentName {
+    /// `None` for a file that is no segment.
+    pub(super) fn parse(dir: &Path, file_name: &str) -> Result<Option<Self>, QueueError> {
+        let parts = file_name.strip_suffix(".seg").and_then(|stem| stem.rsplit_once(".v"));
+        let Some((fields, Ok(version))) = parts.map(|(fields, v)| (fields, v.parse::<u32>()))
+        else {
+            return Ok(None);
+        };
+        if version > FORMAT_VERSION {
+            return Err(QueueError::NewerFormat(dir.join(file_name)));
+        }
+        let mut fields = fields.split('-');
+        let mut next = |radix| u64::from_str_radix(fields.next()?, radix).ok();
+        let mut name = || {
+            let (number, first_offset) = (next(10)?, next(10)?);
+            Some(Self { number, first_offset, queue_id: next(16)?, salt: next(16)? })
+        };
+        let sane = |name: &Self| name.number.max(name.first_offset) < 1 << 63;
+        Ok(name().filter(|name| sane(name) && name.file_name() == file_name))
+    }
+
+    fn file_name(&self) -> String {
+        let Self { number, first_offset, queue_id, salt } = self;
+        format!("{number:010}-{first_offset:020}-{queue_id:016x}-{salt:016x}.v{FORMAT_VERSION}.seg")
+    }
+}
+
+impl Segment {
+    pub(super) fn new(dir: &Path, name: SegmentName) -> Self {
+        Self { name, path: dir.join(name.file_name()), landmarks: Lock::default() }
+    }
+
+    /// Only for frames that are durable.
+    pub(super) fn note(&self, frame: Stamp) {
+        let mut landmarks = self.landmarks.lock();
+        if frame.position >= landmarks.last().map_or(0, |last| last.1) + LANDMARK_SPACING {
+            landmarks.push((frame.first_offset, frame.position));
+        }
+    }
+
+    pub(super) fn forget_from(&self, position: u64) {
+        self.landmarks.lock().retain(|landmark| landmark.1 < position);
+    }
+
+    /// The position of a frame at or before the one that has `offset`.
+    pub(super) fn position_before(&self, offset: u64) -> u64 {
+        let landmarks = self.landmarks.lock();
+        let after = landmarks.partition_point(|landmark| landmark.0 <= offset);
+        after.checked_sub(1).map_or(0, |index| landmarks[index].1)
+    }
+}

@@ -1,0 +1,142 @@
+//! What the queues on one disk share.
+
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::{Arc, Weak};
+
+use futures::channel::oneshot;
+
+use super::QueueError;
+use super::error::Doing;
+use super::fs::{DirEntry, FileSystem};
+use super::gate::Gate;
+use super::os::OsFileSystem;
+use super::shared::Shared;
+use crate::buffers::Pool;
+use crate::clock::Clock;
+use crate::sync::Lock;
+use crate::threads::{Threads, Workers};
+
+/// For records between the network and the disk, in all queues together.
+pub(super) const MEMORY_BUDGET: u64 = 24 << 20;
+/// For messages that arrive slowly, which would otherwise keep the fast ones waiting.
+const SLOW_MEMORY_BUDGET: u64 = 64 << 20;
+
+/// A file system, the threads that wait for it, and one memory budget for all queues on it.
+///
+/// The default is the real disk, with threads that exist only while there is work.
+#[derive(Clone)]
+pub struct Storage {
+    pub(super) fs: Arc<dyn FileSystem>,
+    pub(super) workers: Arc<dyn Workers>,
+    pub(super) clock: Arc<dyn Clock>,
+    pub(super) memory: Arc<Gate>,
+    pub(super) slow_memory: Arc<Gate>,
+    pub(super) pool: Pool,
+    queues: Arc<Lock<Vec<Weak<Shared>>>>,
+}
+
+impl Default for Storage {
+    fn default() -> Self {
+        let threads = Threads::default();
+        Self::new(OsFileSystem, threads.clone(), threads)
+    }
+}
+
+impl Storage {
+    /// Storage on other parts, such as those of [`crate::testing`].
+    pub fn new(fs: impl FileSystem, workers: impl Workers, clock: impl Clock) -> Self {
+        Self {
+            fs: Arc::new(fs),
+            workers: Arc::new(workers),
+            clock: Arc::new(clock),
+            memory: Gate::new(MEMORY_BUDGET),
+            slow_memory: Gate::new(SLOW_MEMORY_BUDGET),
+            pool: Pool::default(),
+            queues: Arc::default(),
+        }
+    }
+
+    /// Starts `work` at once. It runs to its end even if the future is dropped.
+    pub(crate) fn unblock<T: Send + 'static, F>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = Result<T, QueueError>> + Send + use<T, F>
+    where
+        F: FnOnce() -> Result<T, QueueError> + Send + 'static,
+    {
+        let (done, result) = oneshot::channel();
+        self.workers.run(Box::new(move || drop(done.send(work()))));
+        async { result.await.unwrap_or(Err(QueueError::Closed)) }
+    }
+
+    /// Makes a directory durably if need be, and locks it. This blocks.
+    pub(crate) fn claim_dir(&self, dir: &Path) -> Result<Box<dyn Send + Sync>, QueueError> {
+        self.ensure_dir(dir)?;
+        self.lock(dir)
+    }
+
+    /// The entries of a directory by name. This blocks.
+    pub(crate) fn list(&self, dir: &Path) -> Result<Vec<DirEntry>, QueueError> {
+        let mut entries = self.fs.list(dir).doing("list", dir)?;
+        entries.sort();
+        Ok(entries)
+    }
+
+    pub(super) fn lock(&self, dir: &Path) -> Result<Box<dyn Send + Sync>, QueueError> {
+        match self.fs.lock(dir) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                Err(QueueError::Locked(dir.into()))
+            }
+            result => result.doing("lock", dir),
+        }
+    }
+
+    pub(super) fn sync_dir(&self, dir: &Path) -> Result<(), QueueError> {
+        self.fs.sync_dir(dir).doing("sync", dir)
+    }
+
+    /// Removes a file, if it is there, and makes that durable.
+    pub(super) fn remove(&self, dir: &Path, path: &Path) -> Result<(), QueueError> {
+        match self.fs.remove(path) {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error).doing("remove", path),
+            _ => self.sync_dir(dir),
+        }
+    }
+
+    pub(super) fn enrol(&self, queue: &Arc<Shared>) {
+        let mut queues = self.queues.lock();
+        queues.retain(|queue| queue.strong_count() > 0);
+        queues.push(Arc::downgrade(queue));
+    }
+
+    pub(super) fn queues(&self) -> Vec<Arc<Shared>> {
+        self.queues.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
+    fn ensure_dir(&self, dir: &Path) -> Result<(), QueueError> {
+        let named_parent = dir.parent().filter(|parent| !parent.as_os_str().is_empty());
+        let mut made = self.fs.create_dir(dir);
+        if let (Err(error), Some(parent)) = (&made, named_parent)
+            && error.kind() == ErrorKind::NotFound
+        {
+            self.ensure_dir(parent)?;
+            made = self.fs.create_dir(dir);
+        }
+        let existed = made.as_ref().is_err_and(|error| error.kind() == ErrorKind::AlreadyExists);
+        if !existed {
+            made.doing("create", dir)?;
+        }
+        // An earlier run may have made it and died before this sync.
+        match self.sync_dir(named_parent.unwrap_or(Path::new("."))) {
+            Err(error) if existed && is_not_ours_to_sync(&error) => Ok(()),
+            result => result,
+        }
+    }
+}
+
+/// The parent of a mount point or of a service's directory may be unreadable or read-only.
+fn is_not_ours_to_sync(error: &QueueError) -> bool {
+    use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
+    matches!(error.io_kind(), Some(PermissionDenied | ReadOnlyFilesystem | InvalidInput))
+}

@@ -1,0 +1,241 @@
+//! The one owner of the log's end. It runs in rounds on a worker thread, and only while there is
+//! something to do.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::appending::Append;
+use super::frame::Body;
+use super::ledger::{self, Mark, ProducerKey};
+use super::log::Log;
+use super::retention::Retention;
+use super::shared::{Control, Listed, Shared};
+use super::{Condition, QueueError, cursor};
+use crate::Name;
+use crate::buffers::Buffer;
+use crate::wire::stored;
+
+/// After this long without a write, a frame is added that vouches for the last one.
+const IDLE: Duration = Duration::from_millis(250);
+/// How often a queue that cannot store looks again.
+const RETRY: Duration = Duration::from_secs(1);
+
+pub(super) struct Writer {
+    pub(super) shared: Arc<Shared>,
+    pub(super) log: Log,
+    pub(super) marks: BTreeMap<ProducerKey, Mark>,
+    /// Consumers that the log does not yet know to exist (`true`) or to be deleted.
+    pub(super) unlogged: BTreeMap<Name, bool>,
+    pub(super) retention: Retention,
+    /// Set from a failed write until a later one works.
+    pub(super) failure: Option<QueueError>,
+    /// `None` once the queue is shut.
+    pub(super) dir_lock: Option<Box<dyn Send + Sync>>,
+    pub(super) uptime: Uptime,
+    pub(super) activity: Activity,
+}
+
+/// How long the queue has been open in all its life. Unlike the wall clock, it never jumps.
+pub(super) struct Uptime {
+    pub(super) at_open_ms: u64,
+    pub(super) opened: Instant,
+    pub(super) last_sweep_ms: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Activity {
+    pub(super) unsealed: bool,
+    /// Keeps the write buffers from one round to the next.
+    busy: Option<Buffer>,
+    wrote_since_tick: bool,
+    tick_booked: bool,
+}
+
+impl Activity {
+    pub(super) fn at_open(unsealed: bool) -> Self {
+        Self { unsealed, ..Self::default() }
+    }
+}
+
+impl Writer {
+    pub(super) fn round(&mut self, appends: Vec<Append>, controls: Vec<Control>) {
+        self.expire_producers();
+        self.store(appends);
+        for control in controls {
+            if !self.is_shut() {
+                control(self);
+            }
+        }
+        if !self.is_shut() {
+            self.make_room();
+            self.book_tick();
+        }
+    }
+
+    pub(super) fn uptime_ms(&self) -> u64 {
+        let open_for = self.shared.storage.clock.now() - self.uptime.opened;
+        self.uptime.at_open_ms.saturating_add(open_for.as_millis() as u64)
+    }
+
+    /// Makes the frames durable and shows them to readers, or leaves the log as it was.
+    pub(super) fn write(&mut self, mut frames: Vec<Body>) -> Result<(), QueueError> {
+        if self.log.len >= self.retention.snapshot_bytes + self.shared.config.segment_size() {
+            self.roll(|_, _| true)?;
+        }
+        let is_seal = frames.is_empty();
+        if is_seal || !self.unlogged.is_empty() {
+            let names = |exist| self.unlogged.iter().filter(move |(_, exists)| **exists == exist);
+            let [consumers, deleted_consumers] =
+                [true, false].map(|exist| names(exist).map(|(name, _)| name.to_string()).collect());
+            frames.push(Body::State(stored::State {
+                consumers,
+                deleted_consumers,
+                ..Default::default()
+            }));
+        }
+        let storage = &self.shared.storage;
+        self.activity.busy.get_or_insert_with(|| storage.pool.hold());
+        let (started, uptime_ms) = (storage.clock.now(), self.uptime_ms());
+        let written = self.log.append(&frames, uptime_ms, self.retention.spare);
+        self.shared.counters.lock().note_sync(storage.clock.now() - started);
+        self.settle(written)?;
+        self.activity.unsealed = !is_seal || !self.unlogged.is_empty();
+        self.activity.wrote_since_tick = true;
+        self.forget_deleted_cursors();
+        Ok(())
+    }
+
+    /// Starts a segment, whose snapshot has the producers that pass `keep`.
+    pub(super) fn roll(
+        &mut self,
+        keep: impl Fn(&ProducerKey, &Mark) -> bool,
+    ) -> Result<(), QueueError> {
+        let consumers = self.shared.cursors.lock().keys().map(Name::to_string).collect();
+        let marks = self.marks.iter().filter(|(key, mark)| keep(key, mark));
+        let snapshot = ledger::snapshot(marks.map(|(key, mark)| mark.stored(key)), consumers);
+        let snapshot: Vec<_> = snapshot.into_iter().map(Body::State).collect();
+        let rolled = self.log.roll(&snapshot, self.uptime_ms());
+        self.settle(rolled)?;
+        self.marks.retain(|key, mark| keep(key, mark));
+        self.retention.snapshot_in = self.log.segment.name.number;
+        self.retention.snapshot_bytes = self.log.len;
+        self.activity.unsealed = true;
+        Ok(())
+    }
+
+    /// Vouches for the last write, records the uptime, and lets go of the directory.
+    pub(super) fn close(&mut self) -> Result<(), QueueError> {
+        let sealed = self.write(Vec::new());
+        self.shut();
+        sealed
+    }
+
+    pub(super) fn shut(&mut self) {
+        let shared = &self.shared;
+        shared.view.lock().condition = Condition::Closed;
+        let seats = std::mem::take(&mut *shared.seats.lock());
+        seats.values().for_each(|seat| seat.end(QueueError::Closed));
+        let cursors: Vec<_> = shared.cursors.lock().values().cloned().collect();
+        cursors.iter().for_each(|cursor| cursor.close());
+        // Those who wait for room go on, and find the queue closed.
+        shared.room.set_capacity(u64::MAX);
+        shared.grown.notify(usize::MAX);
+        self.dir_lock = None;
+    }
+
+    pub(super) fn is_shut(&self) -> bool {
+        self.dir_lock.is_none()
+    }
+
+    /// Publishes the log's new end, or notes why there is none.
+    fn settle(&mut self, result: Result<(), QueueError>) -> Result<(), QueueError> {
+        if let Err(error) = &result {
+            if self.failure.is_none() {
+                tracing::error!(%error, "the queue cannot store; producers wait");
+            }
+            self.shared.counters.lock().write_errors += 1;
+            // If this fails too, the next write or `Initialize` tries again and reports it.
+            let _ = self.log.repair();
+        } else if self.failure.is_some() {
+            tracing::info!(queue = ?self.shared.dir, "the queue stores again");
+        }
+        self.failure = result.clone().err();
+
+        let Log { segment, len, file_len, next_offset, .. } = &self.log;
+        let mut view = self.shared.view.lock();
+        if view.segments.back().is_some_and(|last| last.segment.name == segment.name) {
+            view.segments.pop_back();
+        }
+        view.segments.push_back(Listed {
+            segment: segment.clone(),
+            len: *len,
+            file_len: *file_len,
+        });
+        let grew = std::mem::replace(&mut view.next_offset, *next_offset) < *next_offset;
+        drop(view);
+        if grew {
+            self.shared.grown.notify(usize::MAX);
+        }
+        result
+    }
+
+    fn forget_deleted_cursors(&mut self) {
+        let Shared { storage, dir, .. } = &*self.shared;
+        for (name, _) in std::mem::take(&mut self.unlogged).iter().filter(|(_, exists)| !**exists) {
+            if let Err(error) = storage.remove(dir, &cursor::path(dir, name)) {
+                tracing::warn!(%error, "the file of a deleted consumer stays until the next start");
+            }
+        }
+    }
+
+    /// A producer is forgotten through a new snapshot, so that no crash can bring it back after
+    /// its id has been given a fresh start.
+    fn expire_producers(&mut self) {
+        let retention_ms =
+            self.shared.config.session_retention.as_millis().min(u64::MAX.into()) as u64;
+        let now_ms = self.uptime_ms();
+        if now_ms - self.uptime.last_sweep_ms <= retention_ms / 8 || self.failure.is_some() {
+            return;
+        }
+        self.uptime.last_sweep_ms = now_ms;
+        for id in self.shared.seats.lock().keys() {
+            if let Some(mark) = self.marks.get_mut(&ProducerKey { named: false, id: id.clone() }) {
+                mark.active_at_ms = now_ms;
+            }
+        }
+        let is_recent = |mark: &Mark| now_ms.saturating_sub(mark.active_at_ms) <= retention_ms;
+        if !self.marks.values().all(is_recent) {
+            // A failure is noted, and the producers are remembered a while longer.
+            let _ = self.roll(|_, mark| is_recent(mark));
+        }
+    }
+
+    fn book_tick(&mut self) {
+        let stalled = self.failure.is_some() || self.retention.is_stalled();
+        let unfinished =
+            self.activity.unsealed || self.activity.busy.is_some() || !self.unlogged.is_empty();
+        if (stalled || unfinished) && !std::mem::replace(&mut self.activity.tick_booked, true) {
+            let shared = Arc::downgrade(&self.shared);
+            let tick =
+                move || shared.upgrade().into_iter().for_each(|shared| shared.tell(Self::tick));
+            self.shared
+                .storage
+                .workers
+                .run_after(if stalled { RETRY } else { IDLE }, Box::new(tick));
+        }
+    }
+
+    fn tick(&mut self) {
+        self.activity.tick_booked = false;
+        self.retention.on_tick();
+        if !self.activity.wrote_since_tick {
+            if self.activity.unsealed || self.failure.is_some() || !self.unlogged.is_empty() {
+                // A failure is noted, and the next tick tries again.
+                let _ = self.write(Vec::new());
+            }
+            self.activity.busy = None;
+        }
+        self.activity.wrote_since_tick = false;
+    }
+}

@@ -1,0 +1,198 @@
+//! Records on their way in, and the entries that come back out.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::wire::{Page, Row};
+
+/// A record to send or append. Strings and byte slices convert into one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NewRecord<'a> {
+    /// Any bytes.
+    pub payload: Cow<'a, [u8]>,
+    /// Microseconds since the Unix epoch. `None` means now.
+    pub timestamp: Option<u64>,
+    /// Up to [`Self::MAX_KEYS`] pairs of a key and a value. Of equal keys the last one counts.
+    pub meta: &'a [(&'a str, &'a str)],
+}
+
+/// What a reader gets for each offset.
+#[derive(Clone, Debug)]
+pub enum Entry {
+    /// A stored record.
+    Record(Record),
+    /// Records that cannot be served. A gap is committed like a record.
+    Gap(Gap),
+}
+
+/// A stored record. It shares memory with its batch, so copy out what you keep for long.
+#[derive(Clone)]
+pub struct Record {
+    page: Arc<Page>,
+    index: usize,
+}
+
+/// A range of offsets whose records cannot be served.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gap {
+    /// The first offset.
+    pub from: u64,
+    /// The last offset, which is part of the gap.
+    pub to: u64,
+    /// What happened.
+    pub cause: GapCause,
+}
+
+/// Why there is a [`Gap`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GapCause {
+    /// The disk lost or changed the bytes.
+    Damaged,
+    /// Retention deleted the records.
+    Dropped,
+    /// The record is above the agent's `max_message_size`, and is served again if that is raised.
+    Oversized,
+}
+
+impl<'a> NewRecord<'a> {
+    /// The most metadata keys that a record may have.
+    pub const MAX_KEYS: usize = 1024;
+
+    /// A record with this payload, the present time and no metadata.
+    pub fn new(payload: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        Self { payload: payload.as_ref().into(), timestamp: None, meta: &[] }
+    }
+
+    /// Sets the metadata.
+    #[must_use]
+    pub fn with_meta(self, meta: &'a [(&'a str, &'a str)]) -> Self {
+        Self { meta, ..self }
+    }
+
+    /// Sets the timestamp, in microseconds since the Unix epoch.
+    #[must_use]
+    pub fn with_timestamp(self, micros: u64) -> Self {
+        Self { timestamp: Some(micros), ..self }
+    }
+
+    /// The bytes of the payload, the keys and the values, which is what limits refer to.
+    pub fn size(&self) -> usize {
+        let labels = self.meta.iter().map(|(key, value)| key.len() + value.len());
+        self.payload.len() + labels.sum::<usize>()
+    }
+}
+
+impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for NewRecord<'a> {
+    fn from(payload: &'a T) -> Self {
+        Self::new(payload)
+    }
+}
+
+impl From<Vec<u8>> for NewRecord<'_> {
+    fn from(payload: Vec<u8>) -> Self {
+        Self { payload: payload.into(), timestamp: None, meta: &[] }
+    }
+}
+
+impl From<String> for NewRecord<'_> {
+    fn from(payload: String) -> Self {
+        payload.into_bytes().into()
+    }
+}
+
+impl Entry {
+    /// The offset to commit once this entry is handled: the last one, for a gap.
+    pub fn offset(&self) -> u64 {
+        match self {
+            Self::Record(record) => record.offset(),
+            Self::Gap(gap) => gap.to,
+        }
+    }
+}
+
+impl Record {
+    pub(crate) fn new(page: Arc<Page>, index: usize) -> Self {
+        Self { page, index }
+    }
+
+    /// The place in the queue. Offsets start at 0, are dense and are never reused.
+    #[inline]
+    pub fn offset(&self) -> u64 {
+        self.page.first_offset + self.index as u64
+    }
+
+    /// The bytes as they were sent.
+    #[inline]
+    pub fn payload(&self) -> &[u8] {
+        self.page.bytes(self.row().payload)
+    }
+
+    /// The payload as an owned value, without a copy.
+    pub fn payload_bytes(&self) -> Bytes {
+        self.page.body.slice(self.row().payload.range())
+    }
+
+    /// Microseconds since the Unix epoch.
+    pub fn timestamp(&self) -> u64 {
+        self.row().timestamp
+    }
+
+    /// The session or named producer that sent it. Empty for a plain append.
+    pub fn session_id(&self) -> &str {
+        &self.page.origin.session_id
+    }
+
+    /// Its number within the session.
+    pub fn seq_no(&self) -> u64 {
+        self.row().seq_no
+    }
+
+    /// The record's own metadata, then its session's for the remaining keys. No key repeats.
+    pub fn meta(&self) -> impl Iterator<Item = (&str, &str)> {
+        let own = self.page.labels(self.row());
+        let shadowing = own.clone();
+        let inherited = self.page.origin.meta.iter().map(|label| (&*label.key, &*label.value));
+        own.chain(inherited.filter(move |(key, _)| shadowing.clone().all(|own| own.0 != *key)))
+    }
+
+    /// The value that [`Self::meta`] has for `key`.
+    pub fn meta_value(&self, key: &str) -> Option<&str> {
+        self.meta().find(|label| label.0 == key).map(|label| label.1)
+    }
+
+    #[inline]
+    fn row(&self) -> &Row {
+        &self.page.rows[self.index]
+    }
+}
+
+impl fmt::Debug for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Record")
+            .field("offset", &self.offset())
+            .field("session_id", &self.session_id())
+            .field("seq_no", &self.seq_no())
+            .field("payload", &self.payload_bytes())
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "offsets {} to {} are missing: {}", self.from, self.to, self.cause.as_str())
+    }
+}
+
+impl GapCause {
+    /// One word, as JSON output has it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Damaged => "damaged",
+            Self::Dropped => "dropped",
+            Self::Oversized => "oversized",
+        }
+    }
+}

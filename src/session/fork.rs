@@ -1,0 +1,71 @@
+//! Notices a `fork` before any lock is taken: the child may have inherited it locked.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use super::SendError;
+
+static FORKS: AtomicU64 = AtomicU64::new(0);
+
+/// A value that only the process that made it may use. A child leaks it, since dropping it would
+/// close what the parent still uses.
+#[derive(Debug)]
+pub(super) struct ProcessLocal<T> {
+    /// `None` only while being dropped.
+    value: Option<T>,
+    forks: u64,
+}
+
+impl<T> ProcessLocal<T> {
+    #[inline]
+    pub(super) fn new(value: T) -> Self {
+        count_forks();
+        Self { value: Some(value), forks: FORKS.load(Ordering::Relaxed) }
+    }
+
+    #[inline]
+    pub(super) fn get(&self) -> Result<&T, SendError> {
+        self.value.as_ref().filter(|_| self.is_ours()).ok_or(SendError::Forked)
+    }
+
+    pub(super) fn get_mut(&mut self) -> Result<&mut T, SendError> {
+        let ours = self.is_ours();
+        self.value.as_mut().filter(|_| ours).ok_or(SendError::Forked)
+    }
+
+    /// Derives a value that belongs to the same process as this one.
+    pub(super) fn map<U>(&self, derive: impl FnOnce(&T) -> U) -> ProcessLocal<U> {
+        ProcessLocal { value: self.get().ok().map(derive), forks: self.forks }
+    }
+
+    #[inline]
+    fn is_ours(&self) -> bool {
+        self.forks == FORKS.load(Ordering::Relaxed)
+    }
+}
+
+impl<T> Drop for ProcessLocal<T> {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.is_ours() {
+            std::mem::forget(self.value.take());
+        }
+    }
+}
+
+/// Comparing process ids would cost a system call for each record. A `Once` could be inherited
+/// half done, and registering twice is harmless.
+#[inline]
+#[allow(unsafe_code)]
+fn count_forks() {
+    static REGISTERED: AtomicBool = AtomicBool::new(false);
+
+    extern "C" fn in_child() {
+        FORKS.fetch_add(1, Ordering::Relaxed);
+    }
+
+    if !REGISTERED.load(Ordering::Acquire) {
+        // SAFETY: the handler only adds to an atomic, which is async-signal-safe.
+        let failed = unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+        REGISTERED.store(failed == 0, Ordering::Release);
+    }
+}

@@ -1,0 +1,369 @@
+//! The client's half of the protocol, with no I/O: inputs are `handle_*`, outputs are `poll_*`,
+//! and the time is an argument.
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use prost::Message;
+
+use super::identity::Identity;
+use super::outbox::{Chunk, Outbox};
+use super::timers::{Timer, Timers};
+use super::watchdog::Watchdog;
+use super::{Counters, SessionConfig, SessionState, Stall, Ticket};
+use crate::buffers::Pool;
+use crate::clock::{self, Backoff};
+use crate::transport::{Code, Status};
+use crate::wire::ua::{self, response::Response};
+
+/// What a gRPC server takes unless it says otherwise.
+const STOCK_REQUEST_LIMIT: usize = 4 << 20;
+const MIN_BATCH_BYTES: usize = 1 << 10;
+/// h2 closes a connection on which many tiny frames lie unread, as they do at a full agent. With
+/// this many batches unacknowledged, the next one waits until it is full.
+const MAX_PARTIAL_BATCHES: usize = 1024;
+/// Numbering from above this could overflow within a session's life.
+const MAX_FIRST_SEQ_NO: u64 = u64::MAX - (1 << 50);
+
+/// ```text
+/// Due ─► Opening ─► Streaming ─► HalfClosed ─► Ended
+///  ▲        │           │            │
+///  └──── Waiting ◄──────┴────────────┘   (the call fails, or is dropped)
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Phase {
+    Due,
+    Opening,
+    Streaming { since: Instant },
+    HalfClosed,
+    Waiting,
+    Ended(Ending),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Ending {
+    Drained,
+    GaveUp(Status),
+    TicketConflict,
+}
+
+pub(super) enum Transmit {
+    Request(Bytes),
+    HalfClose,
+}
+
+/// Where the numbers stand under the present id.
+#[derive(Clone, Copy)]
+struct Numbering {
+    acked: u64,
+    highest_sent: u64,
+}
+
+pub(super) struct Machine {
+    phase: Phase,
+    identity: Identity,
+    /// `None` until the first `Initialized` under the present id.
+    numbering: Option<Numbering>,
+    outbox: Outbox,
+    timers: Timers,
+    watchdog: Watchdog,
+    backoff: Backoff,
+    state: SessionState,
+    counters: Counters,
+    closing: bool,
+    send_delay_over: bool,
+    agent_limit: Option<usize>,
+    batch_bytes: usize,
+    max_send_delay: Duration,
+    max_reconnect_delay: Duration,
+}
+
+impl Machine {
+    pub(super) fn new(
+        config: &SessionConfig,
+        ticket: Option<Ticket>,
+        pool: Pool,
+        seed: u64,
+    ) -> Self {
+        Self {
+            phase: Phase::Due,
+            identity: Identity::new(config, ticket),
+            numbering: None,
+            outbox: Outbox::new(pool),
+            timers: Timers::default(),
+            watchdog: Watchdog::new(config.inactivity_timeout),
+            backoff: Backoff::new(config.min_reconnect_delay, config.max_reconnect_delay, seed),
+            state: SessionState::Connecting,
+            counters: Counters::default(),
+            closing: false,
+            send_delay_over: false,
+            agent_limit: None,
+            batch_bytes: config.max_batch_bytes,
+            max_send_delay: config.max_send_delay,
+            max_reconnect_delay: config.max_reconnect_delay,
+        }
+    }
+
+    /// The first request of a new call, if one is due.
+    pub(super) fn poll_connect(&mut self, now: Instant) -> Option<Bytes> {
+        (self.phase == Phase::Due).then(|| {
+            self.phase = Phase::Opening;
+            self.counters.calls_made += 1;
+            self.watch(now);
+            self.identity.initialize()
+        })
+    }
+
+    /// To be called when the call has room for a message.
+    pub(super) fn poll_transmit(&mut self, now: Instant) -> Option<Transmit> {
+        let (Phase::Streaming { .. }, Some(numbering)) = (&self.phase, &mut self.numbering) else {
+            return None;
+        };
+        let limit = self.agent_limit.unwrap_or(STOCK_REQUEST_LIMIT);
+        let batch = self.outbox.next_batch(self.batch_bytes, limit);
+        // Records that can never fit have no ack to wait for.
+        self.outbox.acknowledge(numbering.acked);
+        let transmit = match batch {
+            Some(batch) => {
+                numbering.highest_sent = numbering.highest_sent.max(batch.last_seq_no);
+                self.counters.batches += 1;
+                Transmit::Request(batch.request)
+            }
+            None if self.closing => {
+                self.phase = Phase::HalfClosed;
+                Transmit::HalfClose
+            }
+            None => return None,
+        };
+        if !self.watchdog.is_waiting() {
+            self.watch(now);
+        }
+        Some(transmit)
+    }
+
+    /// Whether a batch that is not full should go now. If not yet, the send delay is running.
+    pub(super) fn poll_partial_batch(&mut self, now: Instant, urgent: bool) -> bool {
+        let due = urgent || self.send_delay_over || self.outbox.on_the_wire.records == 0;
+        if !due {
+            self.timers.set_no_later(Timer::SendDelay, clock::after(now, self.max_send_delay));
+        }
+        let is_next = !self.outbox.has_unsent() && self.outbox.chunks() < MAX_PARTIAL_BATCHES;
+        due && is_next && matches!(self.phase, Phase::Streaming { .. })
+    }
+
+    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        self.timers.next_deadline()
+    }
+
+    pub(super) fn handle_chunk(&mut self, chunk: Chunk) {
+        self.timers.stop(Timer::SendDelay);
+        self.send_delay_over = false;
+        self.outbox.push(chunk);
+        // With a ticket, an application may feed what the agent has stored already.
+        if let Some(numbering) = self.numbering {
+            self.outbox.acknowledge(numbering.acked);
+        }
+    }
+
+    /// No chunk follows this.
+    pub(super) fn handle_close(&mut self, deadline: Option<Instant>) {
+        self.closing = true;
+        if let Some(deadline) = deadline {
+            self.timers.set_no_later(Timer::ForcedClose, deadline);
+        }
+        let between_calls = matches!(self.phase, Phase::Due | Phase::Opening | Phase::Waiting);
+        if between_calls && self.outbox.is_empty() {
+            self.end(Ending::Drained);
+        }
+    }
+
+    pub(super) fn handle_headers(&mut self, max_request_size: Option<usize>) {
+        self.agent_limit = max_request_size;
+    }
+
+    pub(super) fn handle_response(&mut self, now: Instant, message: Bytes) {
+        let opening = self.phase == Phase::Opening;
+        match ua::Response::decode(message).map(|message| message.response) {
+            Ok(Some(Response::Initialized(reply))) if opening => self.initialized(now, reply),
+            Ok(Some(Response::Ack(ack))) if !opening => self.acked(now, ack.seq_no),
+            Ok(Some(_)) => self.broke_protocol(now, "sent a response out of order"),
+            Ok(None) => {}
+            Err(_) => self.broke_protocol(now, "sent a response that cannot be decoded"),
+        }
+    }
+
+    /// `None` is the status `OK`.
+    pub(super) fn handle_call_end(&mut self, now: Instant, status: Option<Status>) {
+        if self.closing && self.outbox.is_empty() {
+            return self.end(Ending::Drained);
+        }
+        let status = status.unwrap_or_else(|| Status::unavailable("the agent ended the call"));
+        let opening = self.phase == Phase::Opening;
+        match status.code() {
+            Code::AlreadyExists if opening || !self.identity.has_ticket() => {
+                return self.conflict(now, status);
+            }
+            // The server's limit is below the stock one, and it does not say what it is.
+            Code::ResourceExhausted if !opening && self.agent_limit.is_none() => {
+                self.batch_bytes = (self.batch_bytes / 2).max(MIN_BATCH_BYTES);
+            }
+            _ => {}
+        }
+        self.retry(now, status);
+    }
+
+    pub(super) fn handle_timeout(&mut self, now: Instant) {
+        while let Some(timer) = self.timers.pop_due(now) {
+            match timer {
+                Timer::Reconnect => self.phase = Phase::Due,
+                Timer::SendDelay => self.send_delay_over = true,
+                Timer::ForcedClose => self.end(Ending::GaveUp(self.obstacle())),
+                Timer::Watchdog if self.identity.is_legacy() => self.watch(now),
+                Timer::Watchdog => {
+                    self.counters.calls_closed_by_inactivity += 1;
+                    self.watchdog.cancelled(self.outbox.on_the_wire.bytes);
+                    let silence = Status::new(Code::DeadlineExceeded, "the agent does not answer");
+                    self.handle_call_end(now, Some(silence));
+                }
+            }
+        }
+    }
+
+    /// Once this is false, the driver drops the call.
+    pub(super) fn has_call(&self) -> bool {
+        matches!(self.phase, Phase::Opening | Phase::Streaming { .. } | Phase::HalfClosed)
+    }
+
+    pub(super) fn ending(&self) -> Option<&Ending> {
+        if let Phase::Ended(ending) = &self.phase { Some(ending) } else { None }
+    }
+
+    pub(super) fn state(&self) -> &SessionState {
+        &self.state
+    }
+
+    pub(super) fn outbox(&self) -> &Outbox {
+        &self.outbox
+    }
+
+    pub(super) fn session_id(&self) -> &str {
+        self.identity.id()
+    }
+
+    pub(super) fn last_acked(&self) -> Option<u64> {
+        self.numbering.map(|numbering| numbering.acked)
+    }
+
+    /// Without `received` and `in_flight`, which the mailbox knows.
+    pub(super) fn counters(&self) -> Counters {
+        let Outbox { acknowledged, dropped, on_the_wire, .. } = self.outbox;
+        Counters { acknowledged, dropped, on_the_wire, ..self.counters }
+    }
+
+    fn initialized(&mut self, now: Instant, reply: ua::Initialized) {
+        let last = reply.last_seq_no;
+        let same_id = reply.session_id == self.identity.id();
+        let stranger = || Status::new(Code::AlreadyExists, "another producer writes under this id");
+        let (acked, highest_sent, agent_cannot_tell) = match self.numbering.filter(|_| same_id) {
+            Some(known) if last > known.highest_sent => return self.conflict(now, stranger()),
+            Some(known) => (known.acked.max(last), known.highest_sent, last < known.acked),
+            None if self.identity.has_ticket() && same_id => (last, last, false),
+            None if self.identity.has_ticket() || last > MAX_FIRST_SEQ_NO => {
+                return self.conflict(now, stranger());
+            }
+            None => {
+                self.outbox.renumber_after(last);
+                (last, last, true)
+            }
+        };
+        self.identity.adopt(reply);
+        self.numbering = Some(Numbering { acked, highest_sent });
+        if self.outbox.acknowledge(acked) {
+            self.backoff.reset();
+        }
+        if agent_cannot_tell {
+            self.counters.in_doubt += self.outbox.take_doubtful();
+        }
+        self.counters.calls_initialized += 1;
+        self.phase = Phase::Streaming { since: now };
+        self.state = SessionState::Connected;
+        self.watch(now);
+    }
+
+    fn acked(&mut self, now: Instant, seq_no: u64) {
+        let Some(numbering) = self.numbering.as_mut().filter(|known| seq_no <= known.highest_sent)
+        else {
+            return self.broke_protocol(now, "acknowledged a record that was never sent");
+        };
+        numbering.acked = numbering.acked.max(seq_no);
+        if self.outbox.acknowledge(seq_no) {
+            self.backoff.reset();
+            self.watchdog.saw_ack(now);
+            self.state = SessionState::Connected;
+        } else if self.outbox.on_the_wire.records > 0 {
+            self.state = SessionState::Stalled(Stall::HeldBack);
+        }
+        self.watch(now);
+    }
+
+    fn broke_protocol(&mut self, now: Instant, how: &str) {
+        self.retry(now, Status::new(Code::Internal, format_args!("the agent {how}")));
+    }
+
+    fn conflict(&mut self, now: Instant, status: Status) {
+        if self.identity.has_ticket() {
+            self.counters.errors += 1;
+            return self.end(Ending::TicketConflict);
+        }
+        self.identity.forget();
+        self.numbering = None;
+        self.retry(now, status);
+    }
+
+    fn retry(&mut self, now: Instant, status: Status) {
+        // A proxy that closes idle calls must not slow the next record down.
+        if matches!(self.phase, Phase::Streaming { since } if now - since >= self.max_reconnect_delay)
+        {
+            self.backoff.reset();
+        }
+        self.state = SessionState::Stalled(if status.is_refusal() {
+            self.backoff.slow_down();
+            Stall::Refused(status)
+        } else {
+            Stall::Disconnected(status)
+        });
+        self.counters.errors += 1;
+        self.outbox.rewind();
+        self.phase = Phase::Waiting;
+        self.timers.set(Timer::Reconnect, now, self.backoff.next_delay());
+        self.watch(now);
+    }
+
+    fn end(&mut self, ending: Ending) {
+        self.outbox.rewind();
+        self.timers = Timers::default();
+        self.phase = Phase::Ended(ending);
+    }
+
+    /// Restarts the watchdog if a response is owed, and stops it if none is.
+    fn watch(&mut self, now: Instant) {
+        let idle =
+            matches!(self.phase, Phase::Streaming { .. }) && self.outbox.on_the_wire.records == 0;
+        if self.has_call() && !idle {
+            self.timers.set(Timer::Watchdog, now, self.watchdog.wait(now));
+        } else {
+            self.watchdog.rest();
+            self.timers.stop(Timer::Watchdog);
+        }
+    }
+
+    fn obstacle(&self) -> Status {
+        match &self.state {
+            SessionState::Stalled(Stall::Disconnected(status) | Stall::Refused(status)) => {
+                status.clone()
+            }
+            SessionState::Stalled(stall) => Status::new(Code::DeadlineExceeded, stall),
+            _ => Status::new(Code::DeadlineExceeded, "the agent did not answer in time"),
+        }
+    }
+}

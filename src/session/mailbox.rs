@@ -1,0 +1,314 @@
+//! All that handles and the driver share. Handles post records and requests here, and the driver
+//! posts the results. A request that is posted after the end is never read.
+
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use event_listener::{Event, EventListener};
+use futures::task::AtomicWaker;
+
+use super::machine::{Ending, Machine};
+use super::outbox::Chunk;
+use super::receipt::{Fate, Receipt};
+use super::{Counters, SendError, SessionConfig, SessionState, Stall, Tally};
+use crate::NewRecord;
+use crate::buffers::Pool;
+use crate::clock::{self, Clock};
+use crate::sync::Lock;
+use crate::wire::{BatchBuilder, MAX_MESSAGE_BYTES};
+
+/// What a record and each of its keys take in memory, beside their text.
+const RECORD_OVERHEAD: usize = 48;
+const KEY_OVERHEAD: usize = 24;
+
+pub(super) struct Mailbox {
+    requests: Lock<Requests>,
+    results: Lock<Results>,
+    driver: AtomicWaker,
+    changed: Event,
+    clock: Arc<dyn Clock>,
+    pool: Pool,
+    batch_bytes: usize,
+    record_bytes: usize,
+    byte_budget: u64,
+}
+
+#[derive(Default)]
+struct Requests {
+    full: Vec<Chunk>,
+    open: Option<Chunk>,
+    received: Tally,
+    last_number: u64,
+    /// The cost of all records ever accepted, and of those settled.
+    spent: u64,
+    freed: u64,
+    /// Room set aside for a feed that waits, so that small records cannot starve a large one.
+    set_aside: u64,
+    /// Somebody waits for the records below this index.
+    hurried: u64,
+    closing: bool,
+    close_deadline: Option<Instant>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Results {
+    pub(super) state: SessionState,
+    pub(super) session_id: String,
+    pub(super) last_acked: Option<u64>,
+    /// Records that failed alone.
+    pub(super) rejected: u64,
+    /// Set at the end: what those who still wait are told.
+    pub(super) failure: Option<SendError>,
+    settled: u64,
+    counters: Counters,
+}
+
+/// A waiting feed's claim on the next room that comes free.
+pub(super) struct Claim<'a> {
+    mailbox: &'a Mailbox,
+    cost: u64,
+}
+
+impl Mailbox {
+    pub(super) fn new(config: &SessionConfig, clock: Arc<dyn Clock>, pool: Pool) -> Arc<Self> {
+        // Room is freed a chunk at a time, so several must fit the budget.
+        let batch_bytes = config.max_batch_bytes.min(config.byte_budget / 4);
+        Arc::new(Self {
+            requests: Lock::default(),
+            results: Lock::default(),
+            driver: AtomicWaker::new(),
+            changed: Event::new(),
+            clock,
+            pool,
+            batch_bytes: batch_bytes.min(MAX_MESSAGE_BYTES),
+            record_bytes: config.max_record_bytes.min(MAX_MESSAGE_BYTES),
+            byte_budget: config.byte_budget as u64,
+        })
+    }
+
+    /// Takes the record, or returns `None` if there is no room. `number` is given with a ticket.
+    #[inline]
+    pub(super) fn offer(
+        self: &Arc<Self>,
+        number: Option<u64>,
+        record: &NewRecord<'_>,
+        has_claim: bool,
+    ) -> Result<Option<Receipt>, SendError> {
+        let size = record.size();
+        if size > self.record_bytes {
+            return Err(SendError::TooLarge { size, limit: self.record_bytes });
+        }
+        if record.meta.len() > NewRecord::MAX_KEYS {
+            return Err(SendError::TooManyKeys(record.meta.len()));
+        }
+        let timestamp = record.timestamp.unwrap_or_else(|| self.clock.unix_micros());
+        let cost = cost(record);
+
+        let mut guard = self.requests.lock();
+        let requests = &mut *guard;
+        if requests.closing {
+            return Err(SendError::Closed);
+        }
+        let previous = requests.last_number;
+        let seq_no = number.unwrap_or(previous + 1);
+        if seq_no <= previous || seq_no == u64::MAX {
+            return Err(SendError::OutOfOrder { seq_no, previous });
+        }
+        let used = requests.spent - requests.freed + if has_claim { 0 } else { requests.set_aside };
+        if used > 0 && used + cost > self.byte_budget {
+            return Ok(None);
+        }
+        let index = requests.received.records;
+        let filled = requests.open.take_if(|open| !open.batch.has_room(record, self.batch_bytes));
+        requests.full.extend(filled);
+        let is_news = requests.open.is_none();
+        let open = requests.open.get_or_insert_with(|| Chunk {
+            first_index: index,
+            batch: BatchBuilder::default(),
+            cost: 0,
+            fate: Fate::new(self.clone()),
+        });
+        open.batch.push(seq_no, timestamp, record, (&self.pool, self.batch_bytes));
+        open.cost += cost as usize;
+        let fate = open.fate.clone();
+        requests.last_number = seq_no;
+        requests.spent += cost;
+        requests.received += Tally::one(size as u32);
+        drop(guard);
+
+        if is_news {
+            self.driver.wake();
+        }
+        Ok(Some(Receipt::new(fate, index)))
+    }
+
+    /// Only one feed at a time has a claim.
+    pub(super) fn claim(&self, record: &NewRecord<'_>) -> Option<Claim<'_>> {
+        let mut requests = self.requests.lock();
+        (requests.set_aside == 0).then(|| {
+            requests.set_aside = cost(record);
+            Claim { mailbox: self, cost: requests.set_aside }
+        })
+    }
+
+    pub(super) fn received(&self) -> u64 {
+        self.requests.lock().received.records
+    }
+
+    /// Lifts the send delay for the records below `index`.
+    pub(super) fn hurry_below(&self, index: u64) {
+        let mut requests = self.requests.lock();
+        if requests.hurried < index {
+            requests.hurried = index;
+            drop(requests);
+            self.driver.wake();
+        }
+    }
+
+    /// Of several deadlines, the earliest counts.
+    pub(super) fn close(&self, timeout: Option<Duration>) {
+        let deadline = timeout.map(|timeout| clock::after(self.clock.now(), timeout));
+        let mut requests = self.requests.lock();
+        requests.closing = true;
+        requests.close_deadline = requests.close_deadline.into_iter().chain(deadline).min();
+        drop(requests);
+        self.driver.wake();
+        self.changed.notify(usize::MAX);
+    }
+
+    pub(super) fn listen(&self) -> EventListener {
+        self.changed.listen()
+    }
+
+    /// Waits until `check` finds something in the results.
+    pub(super) async fn until<T>(&self, check: impl Fn(&Results) -> Option<T>) -> T {
+        loop {
+            let changed = self.listen();
+            if let Some(found) = self.inspect(&check) {
+                return found;
+            }
+            changed.await;
+        }
+    }
+
+    pub(super) fn inspect<T>(&self, look: impl FnOnce(&Results) -> T) -> T {
+        look(&self.results.lock())
+    }
+
+    pub(super) fn outcome_below(&self, index: u64) -> Option<Result<(), SendError>> {
+        self.inspect(|results| results.outcome_below(index))
+    }
+
+    pub(super) fn counters(&self) -> Counters {
+        // In this order, so that nothing is seen settled before it is seen received.
+        let counters = self.inspect(|results| results.counters);
+        let received = self.requests.lock().received;
+        let in_flight = received - counters.acknowledged - counters.dropped;
+        Counters { received, in_flight, ..counters }
+    }
+
+    pub(super) fn register_driver(&self, waker: &Waker) {
+        self.driver.register(waker);
+    }
+
+    /// Hands the machine what was posted. A partial batch keeps filling until the call has room.
+    pub(super) fn deliver(&self, machine: &mut Machine, now: Instant, call_has_room: bool) {
+        let mut requests = self.requests.lock();
+        let Requests { closing, hurried, close_deadline, .. } = *requests;
+        let full = std::mem::take(&mut requests.full);
+        let partial = requests.open.take_if(|_| closing);
+        drop(requests);
+        full.into_iter().chain(partial).for_each(|chunk| machine.handle_chunk(chunk));
+        if closing {
+            return machine.handle_close(close_deadline);
+        }
+        let mut requests = self.requests.lock();
+        // A chunk that filled up meanwhile goes first, and its feed has woken the driver.
+        let is_next = requests.full.is_empty();
+        let partial = requests.open.take_if(|open| {
+            is_next && machine.poll_partial_batch(now, hurried > open.first_index) && call_has_room
+        });
+        drop(requests);
+        partial.into_iter().for_each(|chunk| machine.handle_chunk(chunk));
+    }
+
+    /// Shows the machine's state to the handles.
+    pub(super) fn publish(&self, machine: &Machine) {
+        let (counters, settled) = (machine.counters(), machine.outbox().settled());
+        let mut results = self.results.lock();
+        let progressed = results.settled != settled;
+        let is_news = progressed
+            || results.state != *machine.state()
+            || results.last_acked != machine.last_acked();
+        results.counters = counters;
+        if is_news {
+            results.settled = settled;
+            results.rejected = counters.dropped.records;
+            results.state = machine.state().clone();
+            results.last_acked = machine.last_acked();
+            machine.session_id().clone_into(&mut results.session_id);
+        }
+        drop(results);
+        if progressed {
+            self.requests.lock().freed = machine.outbox().freed;
+        }
+        if is_news {
+            self.changed.notify(usize::MAX);
+        }
+    }
+
+    /// Fails all that is unsettled, and returns how many records that is. Only the first call counts.
+    pub(super) fn end(&self, ending: Ending) -> u64 {
+        let mut requests = self.requests.lock();
+        requests.closing = true;
+        // Chunks refer to the mailbox, which would otherwise never be freed.
+        let abandoned = (std::mem::take(&mut requests.full), requests.open.take());
+        let received = requests.received;
+        drop((requests, abandoned));
+
+        let mut results = self.results.lock();
+        if results.failure.is_some() {
+            return 0;
+        }
+        let records = received.records - results.settled;
+        results.state = SessionState::Ended;
+        results.counters.dropped = received - results.counters.acknowledged;
+        results.counters.on_the_wire = Tally::default();
+        results.failure = Some(match ending {
+            Ending::Drained => SendError::Closed,
+            Ending::GaveUp(cause) => SendError::Unconfirmed { records, cause },
+            Ending::TicketConflict => SendError::TicketConflict { records },
+        });
+        drop(results);
+        self.changed.notify(usize::MAX);
+        records
+    }
+}
+
+impl Results {
+    /// What someone who waits for the records below `index` is told now, if anything.
+    pub(super) fn outcome_below(&self, index: u64) -> Option<Result<(), SendError>> {
+        if self.settled >= index { Some(Ok(())) } else { self.obstacle().map(Err) }
+    }
+
+    /// Why waiting on makes no sense for now.
+    pub(super) fn obstacle(&self) -> Option<SendError> {
+        match &self.state {
+            SessionState::Stalled(Stall::Refused(why)) => Some(SendError::Refused(why.clone())),
+            _ => self.failure.clone(),
+        }
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.mailbox.requests.lock().set_aside -= self.cost;
+        self.mailbox.changed.notify(usize::MAX);
+    }
+}
+
+#[inline]
+fn cost(record: &NewRecord<'_>) -> u64 {
+    (record.size() + RECORD_OVERHEAD + record.meta.len() * KEY_OVERHEAD) as u64
+}

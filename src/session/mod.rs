@@ -1,0 +1,29 @@
+//! The producer's side. A record goes from the [`Sender`] through the mailbox to the driver,
+//! which is the [`Session`] future, and stays in the machine's outbox until it is acknowledged.
+
+mod blocking;
+mod config;
+mod driver;
+mod error;
+mod fork;
+mod identity;
+mod machine;
+mod mailbox;
+mod numbered;
+mod outbox;
+mod receipt;
+mod report;
+mod sender;
+mod ticket;
+mod timers;
+mod watchdog;
+
+pub use blocking::BlockingSender;
+pub use config::SessionConfig;
+pub use driver::Session;
+pub use error::{SendError, TryFeedError};
+pub use numbered::NumberedSender;
+pub use receipt::Receipt;
+pub use report::{Counters, SessionState, Stall, Tally};
+pub use sender::Sender;
+pub use ticket::{InvalidTicket, Ticket};

@@ -1,0 +1,77 @@
+//! The handle of a session with a ticket, where the application gives the numbers.
+
+use std::time::Duration;
+
+use super::{Counters, Receipt, SendError, Sender, SessionState, TryFeedError};
+use crate::NewRecord;
+
+/// Sends records that the application numbers itself: by a row id, say, or a position in a file.
+///
+/// Numbers start at 1 or above and rise, and may have gaps. A record whose number the agent has
+/// reached already is acknowledged and not stored again. All else is as for a [`Sender`].
+#[derive(Clone, Debug)]
+pub struct NumberedSender(pub(super) Sender);
+
+impl NumberedSender {
+    /// Waits for the agent, and returns the highest number known to be on its disk, or 0.
+    ///
+    /// An agent forgets a session that stays idle for long. So note the last acknowledged number
+    /// now and then, and resume after the higher of the two. Cancelling it changes nothing.
+    pub async fn last_seq_no(&self) -> Result<u64, SendError> {
+        let mailbox = self.0.mailbox()?;
+        mailbox.until(|results| results.last_acked.map(Ok).or(results.obstacle().map(Err))).await
+    }
+
+    /// What [`Self::last_seq_no`] gives, unless that would wait or fail.
+    pub fn last_acknowledged(&self) -> Option<u64> {
+        self.0.mailbox().ok()?.inspect(|results| results.last_acked)
+    }
+
+    /// As [`Sender::feed`]: if it is cancelled, the record was not queued.
+    pub async fn feed<'a>(
+        &self,
+        seq_no: u64,
+        record: impl Into<NewRecord<'a>>,
+    ) -> Result<Receipt, SendError> {
+        self.0.feed_as(Some(seq_no), record.into()).await
+    }
+
+    /// As [`Sender::try_feed`].
+    #[inline]
+    pub fn try_feed<'a>(
+        &self,
+        seq_no: u64,
+        record: impl Into<NewRecord<'a>>,
+    ) -> Result<Receipt, TryFeedError<'a>> {
+        self.0.try_feed_as(Some(seq_no), record.into())
+    }
+
+    /// As [`Sender::send`]: if it is cancelled, the record may be queued.
+    pub async fn send<'a>(
+        &self,
+        seq_no: u64,
+        record: impl Into<NewRecord<'a>>,
+    ) -> Result<(), SendError> {
+        self.0.send_as(Some(seq_no), record.into()).await
+    }
+
+    /// As [`Sender::flush`]: cancelling it changes nothing.
+    pub async fn flush(&self) -> Result<(), SendError> {
+        self.0.flush().await
+    }
+
+    /// As [`Sender::close`]: if it is cancelled, the session still closes by the deadline.
+    pub async fn close(&self, timeout: Duration) -> Result<(), SendError> {
+        self.0.close(timeout).await
+    }
+
+    /// As [`Sender::state`].
+    pub fn state(&self) -> SessionState {
+        self.0.state()
+    }
+
+    /// As [`Sender::counters`].
+    pub fn counters(&self) -> Counters {
+        self.0.counters()
+    }
+}

@@ -1,0 +1,87 @@
+//! Waiting for a record's acknowledgement.
+
+use std::future::Future;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use event_listener::EventListener;
+use futures::FutureExt;
+
+use super::SendError;
+use super::fork::ProcessLocal;
+use super::mailbox::Mailbox;
+use crate::sync::Lock;
+
+/// Resolves once its record, and every one before it, is on the agent's disk or has failed.
+///
+/// Dropping it changes nothing. Await `&mut receipt` to await it again later, after a timeout or
+/// a [`SendError::Refused`]: the record is still on its way, and must not be sent twice.
+pub struct Receipt {
+    fate: ProcessLocal<Arc<Fate>>,
+    index: u64,
+    listener: Option<ProcessLocal<EventListener>>,
+}
+
+/// Shared by the receipts of one chunk, so that its failures are forgotten along with them.
+pub(super) struct Fate {
+    mailbox: Arc<Mailbox>,
+    rejected: Lock<Vec<(u64, SendError)>>,
+}
+
+impl Receipt {
+    #[inline]
+    pub(super) fn new(fate: Arc<Fate>, index: u64) -> Self {
+        Self { fate: ProcessLocal::new(fate), index, listener: None }
+    }
+
+    /// What awaiting would give now, if anything. Unlike awaiting, it hurries no batch.
+    pub fn outcome(&self) -> Option<Result<(), SendError>> {
+        let fate = match self.fate.get() {
+            Ok(fate) => fate,
+            Err(forked) => return Some(Err(forked)),
+        };
+        let outcome = fate.mailbox.outcome_below(self.index + 1)?;
+        let rejected = fate.rejected.lock();
+        let own = rejected.iter().find(|(index, _)| *index == self.index);
+        Some(own.map_or(outcome, |(_, error)| Err(error.clone())))
+    }
+}
+
+impl Future for Receipt {
+    type Output = Result<(), SendError>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = &mut *self;
+        loop {
+            if let Some(outcome) = this.outcome() {
+                this.listener = None;
+                return Poll::Ready(outcome);
+            }
+            if let Some(listener) = &mut this.listener {
+                ready!(listener.get_mut()?.poll_unpin(cx));
+                this.listener = None;
+            } else {
+                let mailbox = &this.fate.get()?.mailbox;
+                this.listener = Some(ProcessLocal::new(mailbox.listen()));
+                mailbox.hurry_below(this.index + 1);
+            }
+        }
+    }
+}
+
+impl std::fmt::Debug for Receipt {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Receipt").field("outcome", &self.outcome()).finish()
+    }
+}
+
+impl Fate {
+    pub(super) fn new(mailbox: Arc<Mailbox>) -> Arc<Self> {
+        Arc::new(Self { mailbox, rejected: Lock::default() })
+    }
+
+    pub(super) fn reject(&self, index: u64, error: SendError) {
+        self.rejected.lock().push((index, error));
+    }
+}

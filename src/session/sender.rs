@@ -1,0 +1,168 @@
+//! The handle through which an application sends.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use super::fork::ProcessLocal;
+use super::mailbox::Mailbox;
+use super::{Counters, Receipt, SendError, SessionState, TryFeedError};
+use crate::NewRecord;
+
+/// Sends records through a [`Session`](super::Session). Clones share the session; dropping the
+/// last one lets it drain, with no deadline, and close.
+///
+/// In a forked child every method fails at once with [`SendError::Forked`].
+pub struct Sender {
+    link: ProcessLocal<Arc<Link>>,
+    /// How many of the session's rejected records this handle has been told of.
+    told_rejected: AtomicU64,
+}
+
+/// Closes the session when the last handle is gone.
+struct Link(Arc<Mailbox>);
+
+impl Sender {
+    pub(super) fn new(mailbox: Arc<Mailbox>) -> Self {
+        Self { link: ProcessLocal::new(Arc::new(Link(mailbox))), told_rejected: AtomicU64::new(0) }
+    }
+
+    /// Queues a record, waiting only for room in the byte budget.
+    ///
+    /// If it is cancelled, the record was not queued.
+    pub async fn feed<'a>(&self, record: impl Into<NewRecord<'a>>) -> Result<Receipt, SendError> {
+        self.feed_as(None, record.into()).await
+    }
+
+    /// Queues a record if there is room, and else hands it back. It never waits.
+    #[inline]
+    pub fn try_feed<'a>(
+        &self,
+        record: impl Into<NewRecord<'a>>,
+    ) -> Result<Receipt, TryFeedError<'a>> {
+        self.try_feed_as(None, record.into())
+    }
+
+    /// Queues a record, and returns once it is on the agent's disk.
+    ///
+    /// If it is cancelled, the record may be queued and will then be stored. To put a timeout on
+    /// a record, `feed` it and put the timeout on the [`Receipt`].
+    pub async fn send<'a>(&self, record: impl Into<NewRecord<'a>>) -> Result<(), SendError> {
+        self.send_as(None, record.into()).await
+    }
+
+    /// Returns once every record queued so far, by any clone, is on the agent's disk.
+    ///
+    /// Cancelling it changes nothing.
+    pub async fn flush(&self) -> Result<(), SendError> {
+        let mailbox = self.mailbox()?;
+        let received = mailbox.received();
+        mailbox.hurry_below(received);
+        mailbox.until(|results| results.outcome_below(received)).await?;
+        self.report_rejected(mailbox)
+    }
+
+    /// Refuses new records from every clone, and delivers the rest for at most `timeout`. The
+    /// error says how many are unconfirmed.
+    ///
+    /// If it is cancelled after its first poll, the session still closes by that deadline.
+    pub async fn close(&self, timeout: Duration) -> Result<(), SendError> {
+        let mailbox = self.mailbox()?;
+        mailbox.close(Some(timeout));
+        let received = mailbox.received();
+        let ended = mailbox.until(|results| {
+            results.failure.as_ref().and_then(|_| results.outcome_below(received))
+        });
+        ended.await?;
+        self.report_rejected(mailbox)
+    }
+
+    /// Whether the session is connected or stalled, and why.
+    pub fn state(&self) -> SessionState {
+        let state = |mailbox: &Arc<Mailbox>| mailbox.inspect(|results| results.state.clone());
+        self.mailbox().map_or(SessionState::Ended, state)
+    }
+
+    /// The counters as of now.
+    pub fn counters(&self) -> Counters {
+        self.mailbox().map(|mailbox| mailbox.counters()).unwrap_or_default()
+    }
+
+    /// The session's present id, once it has one.
+    pub fn session_id(&self) -> Option<String> {
+        let id = self.mailbox().ok()?.inspect(|results| results.session_id.clone());
+        (!id.is_empty()).then_some(id)
+    }
+
+    #[inline]
+    pub(super) fn mailbox(&self) -> Result<&Arc<Mailbox>, SendError> {
+        self.link.get().map(|link| &link.0)
+    }
+
+    #[inline]
+    pub(super) fn try_feed_as<'a>(
+        &self,
+        number: Option<u64>,
+        record: NewRecord<'a>,
+    ) -> Result<Receipt, TryFeedError<'a>> {
+        self.mailbox()?.offer(number, &record, false)?.ok_or(TryFeedError::Full(record))
+    }
+
+    pub(super) async fn feed_as(
+        &self,
+        number: Option<u64>,
+        record: NewRecord<'_>,
+    ) -> Result<Receipt, SendError> {
+        let mailbox = self.mailbox()?;
+        if let Some(receipt) = mailbox.offer(number, &record, false)? {
+            return Ok(receipt);
+        }
+        let mut claim = None;
+        loop {
+            let changed = mailbox.listen();
+            claim = claim.or_else(|| mailbox.claim(&record));
+            if let Some(receipt) = mailbox.offer(number, &record, claim.is_some())? {
+                return Ok(receipt);
+            }
+            changed.await;
+        }
+    }
+
+    pub(super) async fn send_as(
+        &self,
+        number: Option<u64>,
+        record: NewRecord<'_>,
+    ) -> Result<(), SendError> {
+        let outcome = self.feed_as(number, record).await?.await;
+        if let Err(SendError::TooLarge { .. }) = outcome {
+            self.told_rejected.fetch_add(1, Ordering::Relaxed);
+        }
+        outcome
+    }
+
+    fn report_rejected(&self, mailbox: &Mailbox) -> Result<(), SendError> {
+        let rejected = mailbox.inspect(|results| results.rejected);
+        let told = self.told_rejected.fetch_max(rejected, Ordering::Relaxed);
+        if rejected > told { Err(SendError::Rejected { records: rejected - told }) } else { Ok(()) }
+    }
+}
+
+impl Clone for Sender {
+    fn clone(&self) -> Self {
+        // Records that failed before the clone existed are none of its business.
+        let rejected = self.mailbox().map_or(0, |mailbox| mailbox.inspect(|all| all.rejected));
+        Self { link: self.link.map(Arc::clone), told_rejected: AtomicU64::new(rejected) }
+    }
+}
+
+impl std::fmt::Debug for Sender {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Sender").field("state", &self.state()).finish_non_exhaustive()
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.0.close(None);
+    }
+}

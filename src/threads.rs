@@ -1,0 +1,169 @@
+//! Threads for blocking work, and a clock that needs no runtime.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Condvar, MutexGuard, PoisonError};
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use futures::task::AtomicWaker;
+
+use crate::clock::{self, Clock, Sleep};
+use crate::sync::Lock;
+
+const MAX_THREADS: usize = 32;
+const LINGER: Duration = Duration::from_millis(500);
+
+/// A piece of blocking work.
+pub type Job = Box<dyn FnOnce() + Send>;
+
+/// Runs the queue's blocking work, so that no executor thread waits for the disk.
+pub trait Workers: Send + Sync + 'static {
+    /// Runs `job` soon, or before returning.
+    fn run(&self, job: Job);
+
+    /// Runs `job` once `delay` has passed.
+    fn run_after(&self, delay: Duration, job: Job);
+}
+
+/// Up to 32 threads, which start on demand and end when idle. It is also a [`Clock`] that works
+/// on any executor. No two values made by `default` share anything.
+#[derive(Clone, Default)]
+pub struct Threads(Arc<Crew>);
+
+#[derive(Default)]
+struct Crew {
+    board: Lock<Board>,
+    changed: Condvar,
+}
+
+type TimedKey = (Instant, u64);
+
+#[derive(Default)]
+struct Board {
+    ready: VecDeque<Job>,
+    timed: BTreeMap<TimedKey, Job>,
+    serial: u64,
+    threads: usize,
+    idle: usize,
+}
+
+impl Workers for Threads {
+    fn run(&self, job: Job) {
+        let mut board = self.0.board.lock();
+        board.ready.push_back(job);
+        self.summon(board);
+    }
+
+    fn run_after(&self, delay: Duration, job: Job) {
+        self.run_at(clock::after(Instant::now(), delay), job);
+    }
+}
+
+impl Clock for Threads {
+    fn sleep(&self) -> Box<dyn Sleep> {
+        Box::new(ThreadSleep { threads: self.clone(), waker: Arc::default(), booked: None })
+    }
+}
+
+impl Threads {
+    fn run_at(&self, due: Instant, job: Job) -> TimedKey {
+        let mut board = self.0.board.lock();
+        board.serial += 1;
+        let key = (due, board.serial);
+        board.timed.insert(key, job);
+        self.summon(board);
+        key
+    }
+
+    /// Sees to it that every ready job has a thread, and that one more watches the timed ones.
+    fn summon(&self, mut board: MutexGuard<'_, Board>) {
+        let needed = board.ready.len() + usize::from(!board.timed.is_empty());
+        let hire = board.idle < needed && board.threads < MAX_THREADS;
+        board.threads += usize::from(hire);
+        board.idle += usize::from(hire);
+        drop(board);
+        self.0.changed.notify_one();
+        if !hire {
+            return;
+        }
+        let crew = self.0.clone();
+        let thread = std::thread::Builder::new().name("ackline-worker".into());
+        if let Err(error) = thread.spawn(move || crew.work()) {
+            tracing::error!(%error, "cannot start a thread; its work waits for the next one");
+            let mut board = self.0.board.lock();
+            board.threads -= 1;
+            board.idle -= 1;
+        }
+    }
+}
+
+impl Crew {
+    fn work(&self) {
+        let mut board = self.board.lock();
+        let mut idle_since = Instant::now();
+        loop {
+            let now = Instant::now();
+            let due = board.timed.first_entry().filter(|entry| entry.key().0 <= now);
+            if let Some(job) = due.map(|entry| entry.remove()).or_else(|| board.ready.pop_front()) {
+                board.idle -= 1;
+                drop(board);
+                // The panic hook has reported it, and the job's waiter sees its channel close.
+                let _ = catch_unwind(AssertUnwindSafe(job));
+                idle_since = Instant::now();
+                board = self.board.lock();
+                board.idle += 1;
+                continue;
+            }
+            let next_due = board.timed.keys().next().map(|key| key.0);
+            let leave_at = idle_since + LINGER;
+            let wake_at = match next_due {
+                Some(due) if board.idle == 1 => due,
+                _ if now >= leave_at => break,
+                Some(due) => due.min(leave_at),
+                None => leave_at,
+            };
+            let woken = self.changed.wait_timeout(board, wake_at.saturating_duration_since(now));
+            board = woken.unwrap_or_else(PoisonError::into_inner).0;
+        }
+        board.idle -= 1;
+        board.threads -= 1;
+    }
+}
+
+struct ThreadSleep {
+    threads: Threads,
+    waker: Arc<AtomicWaker>,
+    booked: Option<TimedKey>,
+}
+
+impl ThreadSleep {
+    fn cancel(&mut self) {
+        if let Some(key) = self.booked.take() {
+            self.threads.0.board.lock().timed.remove(&key);
+        }
+    }
+}
+
+impl Sleep for ThreadSleep {
+    fn poll_until(&mut self, deadline: Instant, cx: &mut Context<'_>) -> Poll<()> {
+        self.waker.register(cx.waker());
+        if Instant::now() >= deadline {
+            return Poll::Ready(());
+        }
+        if self.booked.is_none_or(|(due, _)| due != deadline) {
+            self.cancel();
+            let waker = self.waker.clone();
+            self.booked = Some(self.threads.run_at(deadline, Box::new(move || waker.wake())));
+        }
+        Poll::Pending
+    }
+}
+
+impl Drop for ThreadSleep {
+    fn drop(&mut self) {
+        self.cancel();
+        // The thread that waits for this deadline may leave now.
+        self.threads.0.changed.notify_all();
+    }
+}

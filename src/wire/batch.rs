@@ -1,0 +1,169 @@
+//! Checks a `DataBatch` where it lies, with no memory spent for each record.
+
+use bytes::Bytes;
+use prost::Message;
+
+use super::columns::ColumnReader;
+use super::fields::{Numbers, Span, Value, WRONG_TYPE};
+use super::{Malformed, ua};
+
+pub(super) const INITIALIZE: u64 = 1;
+pub(super) const DATA_BATCH: u64 = 2;
+pub(super) const SEQ_NO: u64 = 1;
+pub(super) const TIMESTAMP: u64 = 2;
+pub(super) const PAYLOAD: u64 = 100;
+pub(super) const META: u64 = 101;
+
+pub(super) const MAX_KEYS: usize = 4096;
+
+/// A message from a producer.
+pub(crate) enum Request {
+    /// Still encoded, since decoding one can take far more memory than its size.
+    Initialize(Bytes),
+    Data(Batch),
+}
+
+/// A valid `DataBatch`.
+#[derive(Clone)]
+pub(crate) struct Batch {
+    pub(super) body: Bytes,
+    pub(super) seq_nos: Numbers,
+    pub(super) timestamps: Numbers,
+    pub(super) payloads: Span,
+    pub(super) columns: Vec<ColumnReader>,
+    count: u32,
+    last_seq_no: u64,
+}
+
+impl Request {
+    pub(crate) fn parse(message: &Bytes) -> Result<Self, Malformed> {
+        let (mut fields, mut found) = (Span::whole(message)?, None);
+        while let Some((number, value)) = fields.next_field(message)? {
+            match (number, value) {
+                (INITIALIZE | DATA_BATCH, _) if found.is_some() => {
+                    return Err(Malformed("a request holds more than one message"));
+                }
+                (INITIALIZE | DATA_BATCH, Value::Bytes(span)) => found = Some((number, span)),
+                (INITIALIZE | DATA_BATCH, _) => return Err(WRONG_TYPE),
+                _ => {}
+            }
+        }
+        match found.ok_or(Malformed("the request is neither Initialize nor a batch"))? {
+            (INITIALIZE, span) => Ok(Self::Initialize(message.slice(span.range()))),
+            (_, span) => Batch::parse(message.slice(span.range())).map(Self::Data),
+        }
+    }
+
+    pub(crate) fn into_initialize(self) -> Result<ua::Initialize, Malformed> {
+        match self {
+            Self::Initialize(body) => {
+                ua::Initialize::decode(body).map_err(|_| Malformed("Initialize cannot be decoded"))
+            }
+            Self::Data(_) => Err(Malformed("data came before Initialize")),
+        }
+    }
+}
+
+impl Batch {
+    pub(crate) fn parse(body: Bytes) -> Result<Self, Malformed> {
+        let data = &body[..];
+        let [mut seq_nos, mut timestamps, mut payloads] = [Span::default(); 3];
+        let (mut fields, mut items, mut count) = (Span::whole(data)?, Vec::new(), 0u32);
+        let mut start = 0;
+        while let Some(field) = fields.next_field(data)? {
+            match field {
+                (PAYLOAD, Value::Bytes(_)) => {
+                    payloads.cover(start, fields.start);
+                    count += 1;
+                }
+                (SEQ_NO, _) => seq_nos.cover(start, fields.start),
+                (TIMESTAMP, _) => timestamps.cover(start, fields.start),
+                (META, _) if items.len() == MAX_KEYS => {
+                    return Err(Malformed("a batch has more than 4096 metadata keys"));
+                }
+                (META, Value::Bytes(item)) => items.push(item),
+                (PAYLOAD | META, _) => return Err(WRONG_TYPE),
+                _ => {}
+            }
+            start = fields.start;
+        }
+        let (seq_nos, timestamps) =
+            (Numbers::new(SEQ_NO, seq_nos), Numbers::new(TIMESTAMP, timestamps));
+        let last_seq_no = check_seq_nos(seq_nos, count, data)?;
+        check_timestamps(timestamps, count, data)?;
+        let columns = parse_columns(items, count, data)?;
+        Ok(Self { body, seq_nos, timestamps, payloads, columns, count, last_seq_no })
+    }
+
+    pub(crate) fn body(&self) -> &Bytes {
+        &self.body
+    }
+
+    pub(crate) fn count(&self) -> u32 {
+        self.count
+    }
+
+    /// 0 for an empty batch.
+    pub(crate) fn first_seq_no(&self) -> u64 {
+        self.seq_nos().next().unwrap_or(0)
+    }
+
+    /// 0 for an empty batch.
+    pub(crate) fn last_seq_no(&self) -> u64 {
+        self.last_seq_no
+    }
+
+    /// How many records are numbered `seq_no` or lower.
+    pub(crate) fn count_through(&self, seq_no: u64) -> u32 {
+        self.seq_nos().take_while(|&own| own <= seq_no).count() as u32
+    }
+
+    pub(crate) fn payload_sizes(&self) -> impl Iterator<Item = usize> {
+        let mut payloads = self.payloads;
+        std::iter::from_fn(move || payloads.next_bytes(PAYLOAD, &self.body).ok()?)
+            .map(|payload| payload.range().len())
+    }
+
+    fn seq_nos(&self) -> impl Iterator<Item = u64> {
+        let mut seq_nos = self.seq_nos;
+        std::iter::from_fn(move || seq_nos.next(&self.body).ok()?)
+    }
+}
+
+/// Returns the last one.
+fn check_seq_nos(mut seq_nos: Numbers, records: u32, data: &[u8]) -> Result<u64, Malformed> {
+    let (mut last, mut count) = (0, 0);
+    while let Some(seq_no) = seq_nos.next(data)? {
+        if seq_no <= last || seq_no == u64::MAX {
+            return Err(Malformed("seq_no must rise within a batch, from 1 to 2^64-2"));
+        }
+        (last, count) = (seq_no, count + 1);
+    }
+    if count == records { Ok(last) } else { Err(Malformed("seq_no and payload differ in length")) }
+}
+
+fn check_timestamps(mut timestamps: Numbers, records: u32, data: &[u8]) -> Result<(), Malformed> {
+    let mut count = 0;
+    while timestamps.next(data)?.is_some() {
+        count += 1;
+    }
+    match count == records || count == 0 {
+        true => Ok(()),
+        false => Err(Malformed("timestamp and payload differ in length")),
+    }
+}
+
+fn parse_columns(
+    items: Vec<Span>,
+    records: u32,
+    data: &[u8],
+) -> Result<Vec<ColumnReader>, Malformed> {
+    let columns = items.into_iter().map(|item| ColumnReader::parse(item, records.into(), data));
+    let columns = columns.collect::<Result<Vec<_>, _>>()?;
+    let mut keys: Vec<_> = columns.iter().map(|column| &data[column.key.range()]).collect();
+    keys.sort_unstable();
+    match keys.windows(2).any(|pair| pair[0] == pair[1]) {
+        true => Err(Malformed("a metadata key has two items in one batch")),
+        false => Ok(columns),
+    }
+}

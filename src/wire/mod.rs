@@ -1,0 +1,49 @@
+//! Encoding and decoding of messages. Batches are handled by hand, because generated code
+//! allocates for every record; all else is generated from `proto/`.
+
+mod batch;
+mod builder;
+mod columns;
+mod fields;
+mod page;
+#[cfg(test)]
+pub(crate) mod tests;
+
+pub(crate) use batch::{Batch, Request};
+pub(crate) use builder::{BatchBuilder, DraftRow};
+pub(crate) use page::{Page, Pager, Row};
+
+pub(crate) const SESSION_PATH: &str = "/NUnifiedAgentProto.UnifiedAgentService/Session";
+pub(crate) const READ_PATH: &str = "/ackline.v1.Consumers/Read";
+pub(crate) const CONTROL_PATH: &str = "/ackline.v1.Consumers/Control";
+
+/// The key of the session metadata that names the queue.
+pub(crate) const QUEUE_KEY: &str = "_queue";
+pub(crate) const MAX_SESSION_ID_BYTES: usize = 256;
+pub(crate) const MAX_SESSION_META_BYTES: usize = 64 << 10;
+/// No setting raises a message above this, so that positions within one fit 32 bits.
+pub(crate) const MAX_MESSAGE_BYTES: usize = 256 << 20;
+
+/// What is wrong with a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Malformed(pub(crate) &'static str);
+
+pub(crate) fn encode(message: &impl prost::Message) -> bytes::Bytes {
+    message.encode_to_vec().into()
+}
+
+#[allow(unreachable_pub, dead_code)]
+pub(crate) mod ua {
+    include!(concat!(env!("OUT_DIR"), "/n_unified_agent_proto.rs"));
+}
+
+#[allow(unreachable_pub)]
+pub(crate) mod v1 {
+    include!(concat!(env!("OUT_DIR"), "/ackline.v1.rs"));
+}
+
+#[allow(unreachable_pub)]
+pub(crate) mod stored {
+    include!(concat!(env!("OUT_DIR"), "/ackline.storage.rs"));
+}

@@ -1,0 +1,111 @@
+//! Turns a stored batch into records, a bounded page at a time.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use prost::Message;
+
+use super::batch::PAYLOAD;
+use super::fields::Span;
+use super::{Batch, Malformed, v1};
+
+const MAX_ROWS: usize = 4096;
+const MAX_LABELS: usize = 32_768;
+
+/// Consecutive records, as positions within the batch that they share.
+pub(crate) struct Page {
+    pub(crate) first_offset: u64,
+    pub(crate) origin: Arc<v1::Origin>,
+    pub(crate) body: Bytes,
+    pub(crate) rows: Vec<Row>,
+    labels: Vec<(Span, Span)>,
+}
+
+pub(crate) struct Row {
+    pub(crate) seq_no: u64,
+    pub(crate) timestamp: u64,
+    pub(crate) payload: Span,
+    /// Indexes into the page's labels.
+    labels: Span,
+}
+
+/// Yields the pages of one run.
+pub(crate) struct Pager {
+    /// Its cursors stand at the record with the index `next_index`.
+    batch: Batch,
+    origin: Arc<v1::Origin>,
+    received_at: u64,
+    next_index: u32,
+    next_offset: u64,
+}
+
+impl Page {
+    #[inline]
+    pub(crate) fn bytes(&self, span: Span) -> &[u8] {
+        &self.body[span.range()]
+    }
+
+    pub(crate) fn labels(&self, row: &Row) -> impl Iterator<Item = (&str, &str)> + Clone {
+        // The batch was checked, so the fallback is never taken.
+        let text = |span: Span| span.text(&self.body).unwrap_or_default();
+        self.labels[row.labels.range()].iter().map(move |&(key, value)| (text(key), text(value)))
+    }
+}
+
+impl Pager {
+    pub(crate) fn new(run: v1::Run) -> Result<Self, Malformed> {
+        let batch = Batch::parse(run.batch)?;
+        let ends = run.first_offset.checked_add(run.count.into()).is_some();
+        if !ends || run.skip.checked_add(run.count) != Some(batch.count()) {
+            return Err(Malformed("a run does not match its batch"));
+        }
+        let origin = v1::Origin::decode(run.origin).map_err(|_| Malformed("bad origin"))?;
+        let mut pager = Self {
+            batch,
+            origin: Arc::new(origin),
+            received_at: run.received_at,
+            next_index: 0,
+            next_offset: run.first_offset,
+        };
+        let mut labels = Vec::new();
+        for _ in 0..run.skip {
+            pager.next_row(&mut labels)?;
+            labels.clear();
+        }
+        Ok(pager)
+    }
+
+    pub(crate) fn next_page(&mut self) -> Result<Option<Page>, Malformed> {
+        let wanted = ((self.batch.count() - self.next_index) as usize).min(MAX_ROWS);
+        if wanted == 0 {
+            return Ok(None);
+        }
+        let (mut rows, mut labels) = (Vec::with_capacity(wanted), Vec::new());
+        while rows.len() < wanted && labels.len() < MAX_LABELS {
+            rows.push(self.next_row(&mut labels)?);
+        }
+        let first_offset = self.next_offset;
+        self.next_offset += rows.len() as u64;
+        let (origin, body) = (self.origin.clone(), self.batch.body.clone());
+        Ok(Some(Page { first_offset, origin, body, rows, labels }))
+    }
+
+    #[inline(always)]
+    fn next_row(&mut self, labels: &mut Vec<(Span, Span)>) -> Result<Row, Malformed> {
+        const SHORT: Malformed = Malformed("a column of the batch is too short");
+        let Batch { body, seq_nos, timestamps, payloads, columns, .. } = &mut self.batch;
+        let start = labels.len() as u32;
+        for column in columns {
+            if let Some(value) = column.next(self.next_index.into(), body)? {
+                labels.push((column.key, value));
+            }
+        }
+        self.next_index += 1;
+        Ok(Row {
+            seq_no: seq_nos.next(body)?.ok_or(SHORT)?,
+            timestamp: timestamps.next(body)?.unwrap_or(self.received_at),
+            payload: payloads.next_bytes(PAYLOAD, body)?.ok_or(SHORT)?,
+            labels: Span { start, end: labels.len() as u32 },
+        })
+    }
+}

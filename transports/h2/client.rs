@@ -1,0 +1,128 @@
+//! Dialling.
+
+use std::future::poll_fn;
+use std::task::{Context, Poll, ready};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt, TryStreamExt, future, stream};
+use h2::client::{Builder, Connection};
+use h2::{RecvStream, SendStream};
+use http::header::{CONTENT_TYPE, TE};
+
+use super::link::{Pinger, poll_chunk, poll_room};
+use super::status;
+use crate::buffers::Pool;
+use crate::transport::{Inbound, Reply, Requests, Status, Transport};
+use crate::transports::net::framing::{Framed, deframe, frame};
+use crate::transports::net::headers::{self, GRPC_CONTENT, MAX_HEADER_BYTES};
+use crate::transports::net::{CLIENT_FRAME_BYTES, CLIENT_WINDOW_BYTES, Dialer, Watched};
+use crate::transports::{Address, Runtime};
+
+/// Dials an agent with `h2`, on the runtime `R`.
+#[derive(Clone, Debug)]
+pub struct H2Transport<R>(Dialer<R>);
+
+/// A connection with its one call, which drives it.
+struct Call<R> {
+    dialer: Dialer<R>,
+    connection: Option<Connection<Watched, Framed>>,
+    /// Says more than the errors that the connection's streams get.
+    failure: Option<Status>,
+    pinger: Pinger,
+    requests: Option<Requests>,
+    body: SendStream<Framed>,
+}
+
+impl<R: Runtime> H2Transport<R> {
+    /// It connects anew for each call.
+    pub fn new(runtime: R, address: Address) -> Self {
+        Self(Dialer::new(runtime, address))
+    }
+}
+
+#[async_trait]
+impl<R: Runtime> Transport for H2Transport<R> {
+    async fn call(&self, path: &'static str, requests: Requests) -> Result<Reply, Status> {
+        let dialer = self.0.clone();
+        let socket = dialer.connect().await?;
+        let due = socket.ping_due();
+        let (mut opener, mut connection) = Builder::new()
+            .initial_window_size(CLIENT_WINDOW_BYTES)
+            .initial_connection_window_size(CLIENT_WINDOW_BYTES)
+            .max_frame_size(CLIENT_FRAME_BYTES)
+            .max_header_list_size(MAX_HEADER_BYTES)
+            .enable_push(false)
+            .handshake(socket)
+            .await
+            .map_err(|error| dialer.broken(&error))?;
+        let request =
+            http::Request::post(dialer.origin() + path).header(CONTENT_TYPE, GRPC_CONTENT);
+        let request =
+            request.header(TE, "trailers").body(()).map_err(|error| dialer.broken(&error))?;
+        let (mut response, body) =
+            opener.send_request(request, false).map_err(|error| dialer.broken(&error))?;
+
+        let pinger = Pinger { due, pings: connection.ping_pong() };
+        let (connection, requests) = (Some(connection), Some(requests));
+        let mut call = Call { dialer, connection, failure: None, pinger, requests, body };
+        let response = poll_fn(|cx| {
+            call.drive(cx);
+            response.poll_unpin(cx)
+        });
+        let (head, mut body) = response.await.map_err(|error| call.broken(&error))?.into_parts();
+        let max_request_size = headers::max_request_size(&head.headers);
+        if status::from_trailers(&head.headers).transpose()?.is_some() {
+            return Ok(Reply { max_request_size, messages: stream::empty().boxed() });
+        }
+        if head.status != http::StatusCode::OK {
+            return Err(status::from_http(head.status));
+        }
+        let chunks = stream::poll_fn(move |cx| call.poll_response(&mut body, cx));
+        let messages = deframe(chunks, Pool::default()).try_filter_map(|inbound| {
+            future::ok(if let Inbound::Message(message) = inbound { Some(message) } else { None })
+        });
+        Ok(Reply { max_request_size, messages: messages.boxed() })
+    }
+}
+
+impl<R: Runtime> Call<R> {
+    fn drive(&mut self, cx: &mut Context<'_>) {
+        // A failure to send shows in the response, which may also hold the server's reason.
+        while let Some(requests) = &mut self.requests
+            && poll_room(&mut self.body, cx) == Poll::Ready(true)
+            && let Poll::Ready(request) = requests.poll_next_unpin(cx)
+        {
+            if let Some(message) = request {
+                let _ = self.body.send_data(frame(message), false);
+            } else {
+                let _ = self.body.send_data(bytes::Buf::chain(Bytes::new(), Bytes::new()), true);
+                self.requests = None;
+            }
+        }
+        if let Some(Poll::Ready(ended)) = self.connection.as_mut().map(|live| live.poll_unpin(cx)) {
+            self.failure = ended.err().map(|error| self.dialer.broken(&error));
+            self.connection = None;
+        }
+        self.pinger.poll(cx);
+    }
+
+    fn poll_response(
+        &mut self,
+        body: &mut RecvStream,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Bytes, Status>>> {
+        self.drive(cx);
+        if let Some(chunk) = ready!(poll_chunk(body, cx)) {
+            return Poll::Ready(Some(chunk.map_err(|error| self.broken(&error))));
+        }
+        let trailers = ready!(body.poll_trailers(cx)).map_err(|error| self.broken(&error))?;
+        let status = trailers.as_ref().and_then(status::from_trailers);
+        let missing = || Err(Status::unavailable("the call ended without a status"));
+        Poll::Ready(status.unwrap_or_else(missing).err().map(Err))
+    }
+
+    fn broken(&self, error: &h2::Error) -> Status {
+        self.failure.clone().unwrap_or_else(|| self.dialer.broken(error))
+    }
+}

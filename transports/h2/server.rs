@@ -1,0 +1,111 @@
+//! Listening.
+
+use std::future::poll_fn;
+use std::io;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::task::{Poll, ready};
+
+use async_trait::async_trait;
+use futures::stream::{self, FuturesUnordered};
+use futures::{FutureExt, StreamExt};
+use h2::RecvStream;
+use h2::server::{Builder, SendResponse};
+
+use super::link::{Pinger, poll_chunk, poll_room};
+use super::status;
+use crate::buffers::Pool;
+use crate::transport::{Listener, Service, Status};
+use crate::transports::net::framing::{Framed, deframe, frame};
+use crate::transports::net::headers::{self, MAX_HEADER_BYTES};
+use crate::transports::net::{Accepted, Acceptor, MAX_STREAMS};
+use crate::transports::{Address, Runtime};
+
+/// Accepts calls with `h2`, on the runtime `R`.
+pub struct H2Listener<R>(Acceptor<R>);
+
+impl<R: Runtime> H2Listener<R> {
+    /// Listens at once, though calls wait until it serves.
+    pub fn bind(runtime: R, address: &Address) -> io::Result<Self> {
+        Acceptor::bind(runtime, address).map(Self)
+    }
+
+    /// Where it listens, with the real port in place of 0.
+    pub fn address(&self) -> &Address {
+        self.0.address()
+    }
+}
+
+#[async_trait]
+impl<R: Runtime> Listener for H2Listener<R> {
+    async fn serve(self, service: Arc<dyn Service>) -> io::Result<()> {
+        let pool = Pool::default();
+        let serve = |accepted| {
+            // All connections share one task, which a panic in one of them must not end.
+            AssertUnwindSafe(serve_connection(accepted, &*service, &pool)).catch_unwind().map(
+                |ended| {
+                    if let Ok(Err(error)) = ended {
+                        tracing::debug!(%error, "a connection failed");
+                    }
+                },
+            )
+        };
+        self.0.run(serve).await
+    }
+}
+
+async fn serve_connection(
+    accepted: Accepted,
+    service: &dyn Service,
+    pool: &Pool,
+) -> Result<(), h2::Error> {
+    let due = accepted.socket.ping_due();
+    let mut connection = Builder::new()
+        .initial_window_size(accepted.stream_window)
+        .initial_connection_window_size(accepted.connection_window)
+        .max_frame_size(accepted.max_frame)
+        .max_header_list_size(MAX_HEADER_BYTES)
+        .max_concurrent_streams(MAX_STREAMS)
+        .handshake(accepted.socket)
+        .await?;
+    let mut pinger = Pinger { due, pings: connection.ping_pong() };
+    let mut calls = FuturesUnordered::new();
+    poll_fn(|cx| {
+        while let Poll::Ready(next) = connection.poll_accept(cx) {
+            let Some((request, respond)) = next.transpose()? else { return Poll::Ready(Ok(())) };
+            calls.push(serve_call(request, respond, service, pool.clone()));
+        }
+        pinger.poll(cx);
+        // A call fails only if its client has left, or with the whole connection.
+        while let Poll::Ready(Some(_)) = calls.poll_next_unpin(cx) {}
+        Poll::Pending
+    })
+    .await
+}
+
+async fn serve_call(
+    request: http::Request<RecvStream>,
+    mut respond: SendResponse<Framed>,
+    service: &dyn Service,
+    pool: Pool,
+) -> Result<(), h2::Error> {
+    let (head, mut requests) = request.into_parts();
+    let chunks =
+        stream::poll_fn(move |cx| poll_chunk(&mut requests, cx).map_err(Status::unavailable));
+    let mut reply = service.call(head.uri.path(), deframe(chunks, pool).boxed());
+    let mut body = respond.send_response(headers::response(reply.max_request_size, ()), false)?;
+    poll_fn(|cx| {
+        while body.poll_reset(cx).is_pending() && ready!(poll_room(&mut body, cx)) {
+            match ready!(reply.messages.poll_next_unpin(cx)) {
+                Some(Ok(message)) => body.send_data(frame(message), false)?,
+                end => {
+                    return Poll::Ready(
+                        body.send_trailers(status::to_trailers(end.and_then(Result::err).as_ref())),
+                    );
+                }
+            }
+        }
+        Poll::Ready(Ok(()))
+    })
+    .await
+}

@@ -1,0 +1,21 @@
+//! The transports, each able to dial and to listen, and each runtime's clock.
+//!
+//! | Feature | Dial | Listen | Clock |
+//! |---|---|---|---|
+//! | none | `LoopbackTransport` | `LoopbackListener` | any, such as [`Threads`](crate::Threads) |
+//! | `tonic` | `TonicTransport` | `TonicListener` | `TokioClock` |
+//! | `smol` | `H2Transport<Smol>` | `H2Listener<Smol>` | `Smol` |
+//! | `async-std` | `H2Transport<AsyncStd>` | `H2Listener<AsyncStd>` | `AsyncStd` |
+//! | any of those three | `H2Transport<Standalone>` | `H2Listener<Standalone>` | `Standalone` |
+
+pub mod loopback;
+
+#[cfg(sockets)]
+pub mod h2;
+#[cfg(sockets)]
+mod net;
+#[cfg(feature = "tonic")]
+pub mod tonic;
+
+#[cfg(sockets)]
+pub use net::{Address, Bound, InvalidAddress, Io, Runtime};

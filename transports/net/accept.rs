@@ -1,0 +1,88 @@
+//! The server's side of connections, up to where HTTP/2 begins.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use futures::stream::{self, StreamExt};
+
+use super::liveness::Watched;
+use super::{Address, Bound, Runtime};
+use crate::clock::sleep_for;
+
+/// On one connection.
+pub(crate) const MAX_STREAMS: u32 = 1024;
+/// Further ones wait in the backlog.
+const MAX_CONNECTIONS: usize = 8192;
+/// With the 5 s that an answer may take, a dead call is freed within 30 s.
+const PING_INTERVAL: Duration = Duration::from_secs(20);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+
+/// A client may send a window of data before the agent can say no, and a small window is slow.
+/// So the first connections get large ones and a crowd gets small ones: (how many, bytes).
+const WINDOWS: [(usize, u32); 3] = [(4, 2 << 20), (60, 256 << 10), (usize::MAX, 64 << 10)];
+
+pub(crate) struct Acceptor<R> {
+    runtime: R,
+    socket: Bound,
+    address: Address,
+}
+
+pub(crate) struct Accepted {
+    pub(crate) socket: Watched,
+    pub(crate) stream_window: u32,
+    /// Several streams wide, so that one that is held back does not stop the others.
+    pub(crate) connection_window: u32,
+    pub(crate) max_frame: u32,
+}
+
+impl<R: Runtime> Acceptor<R> {
+    pub(crate) fn bind(runtime: R, address: &Address) -> io::Result<Self> {
+        let (socket, address) = Bound::bind(address)?;
+        Ok(Self { runtime, socket, address })
+    }
+
+    pub(crate) fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// Runs `serve` for every connection, all within the returned future.
+    pub(crate) async fn run<F: Future<Output = ()>>(
+        self,
+        serve: impl Fn(Accepted) -> F,
+    ) -> io::Result<()> {
+        let Self { runtime, socket, address } = self;
+        let (runtime, address, serve) = (&runtime, &address, &serve);
+        let accepted = stream::unfold(runtime.incoming(socket)?, |mut incoming| async move {
+            let mut is_news = true;
+            loop {
+                match incoming.next().await? {
+                    Ok(io) => return Some((io, incoming)),
+                    // Mostly a lack of descriptors, which passes when a connection ends.
+                    Err(error) if std::mem::take(&mut is_news) => {
+                        tracing::warn!(%address, %error, "cannot accept a connection");
+                    }
+                    Err(_) => sleep_for(runtime, PAUSE_AFTER_ERROR).await,
+                }
+            }
+        });
+        let taken = &WINDOWS.map(|_| AtomicUsize::new(0));
+        let connections = accepted.for_each_concurrent(MAX_CONNECTIONS, |io| async move {
+            let is_free = |&tier: &usize| taken[tier].load(Ordering::Relaxed) < WINDOWS[tier].0;
+            let tier = (0..WINDOWS.len()).find(is_free).unwrap_or(WINDOWS.len() - 1);
+            let stream_window = WINDOWS[tier].1;
+            taken[tier].fetch_add(1, Ordering::Relaxed);
+            serve(Accepted {
+                socket: Watched::new(io, Arc::new(runtime.clone()), PING_INTERVAL),
+                stream_window,
+                connection_window: (stream_window * 8).max(4 << 20),
+                max_frame: (stream_window / 4).min(256 << 10),
+            })
+            .await;
+            taken[tier].fetch_sub(1, Ordering::Relaxed);
+        });
+        connections.await;
+        Ok(())
+    }
+}

@@ -1,0 +1,131 @@
+//! Where an agent listens.
+
+use std::net::{TcpListener, ToSocketAddrs};
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::{fmt, io};
+
+/// Room for a whole fleet that reconnects at once.
+const BACKLOG: i32 = 4096;
+
+/// `host:port` or `unix:///path`. The default is the agent's: `127.0.0.1:16400`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address(Kind);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Kind {
+    Tcp(String),
+    Unix(PathBuf),
+}
+
+/// Text that is no [`Address`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0:?} is not an address: use host:port or unix:///path")]
+pub struct InvalidAddress(String);
+
+/// A listening socket that no runtime has yet.
+#[derive(Debug)]
+pub enum Bound {
+    /// On a port.
+    Tcp(TcpListener),
+    /// On a path.
+    Unix(UnixListener),
+}
+
+impl Address {
+    /// The path, if it is a unix socket's.
+    pub fn unix_path(&self) -> Option<&Path> {
+        if let Kind::Unix(path) = &self.0 { Some(path) } else { None }
+    }
+
+    /// `host:port`, or `localhost` for a unix socket.
+    pub fn authority(&self) -> &str {
+        if let Kind::Tcp(authority) = &self.0 { authority } else { "localhost" }
+    }
+
+    /// Whether only this machine can reach it. It blocks to resolve a name.
+    pub fn is_local(&self) -> io::Result<bool> {
+        match &self.0 {
+            Kind::Unix(_) => Ok(true),
+            Kind::Tcp(authority) => {
+                Ok(authority.to_socket_addrs()?.all(|to| to.ip().to_canonical().is_loopback()))
+            }
+        }
+    }
+}
+
+impl Default for Address {
+    fn default() -> Self {
+        Self(Kind::Tcp("127.0.0.1:16400".into()))
+    }
+}
+
+impl From<std::net::SocketAddr> for Address {
+    fn from(address: std::net::SocketAddr) -> Self {
+        Self(Kind::Tcp(address.to_string()))
+    }
+}
+
+impl FromStr for Address {
+    type Err = InvalidAddress;
+
+    fn from_str(text: &str) -> Result<Self, InvalidAddress> {
+        if let Some(path) = text.strip_prefix("unix://").filter(|path| !path.is_empty()) {
+            return Ok(Self(Kind::Unix(path.into())));
+        }
+        match text.parse::<http::uri::Authority>() {
+            Ok(parsed)
+                if parsed.port_u16().is_some()
+                    && !parsed.host().is_empty()
+                    && !text.contains('@') =>
+            {
+                Ok(Self(Kind::Tcp(text.into())))
+            }
+            _ => Err(InvalidAddress(text.into())),
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Kind::Tcp(authority) => f.write_str(authority),
+            Kind::Unix(path) => write!(f, "unix://{}", path.display()),
+        }
+    }
+}
+
+impl Bound {
+    /// Listens, and says where: port 0 has become a real one. It blocks to resolve a name.
+    pub fn bind(address: &Address) -> io::Result<(Self, Address)> {
+        match &address.0 {
+            Kind::Tcp(authority) => {
+                let socket = TcpListener::bind(authority)?;
+                // Accepted sockets inherit it.
+                rustix::net::sockopt::set_tcp_nodelay(&socket, true)?;
+                rustix::net::listen(&socket, BACKLOG)?;
+                socket.set_nonblocking(true)?;
+                let local = socket.local_addr()?.into();
+                Ok((Self::Tcp(socket), local))
+            }
+            Kind::Unix(path) => {
+                remove_if_stale(path)?;
+                let socket = UnixListener::bind(path)?;
+                socket.set_nonblocking(true)?;
+                Ok((Self::Unix(socket), address.clone()))
+            }
+        }
+    }
+}
+
+/// A process that is killed leaves its socket's file behind.
+fn remove_if_stale(path: &Path) -> io::Result<()> {
+    let is_socket = path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket());
+    let refuses = || {
+        UnixStream::connect(path)
+            .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+    };
+    if is_socket && refuses() { std::fs::remove_file(path) } else { Ok(()) }
+}

@@ -1,0 +1,24 @@
+//! The headers of a gRPC call.
+
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue, Response};
+
+pub(crate) const GRPC_CONTENT: HeaderValue = HeaderValue::from_static("application/grpc");
+pub(crate) const MAX_HEADER_BYTES: u32 = 16 << 10;
+const SIZE_HEADER: &str = "ua-max-receive-message-size";
+
+pub(crate) fn response<B>(max_request_size: Option<usize>, body: B) -> Response<B> {
+    let mut response = Response::new(body);
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, GRPC_CONTENT);
+    headers.insert("grpc-accept-encoding", HeaderValue::from_static("identity"));
+    if let Some(size) = max_request_size {
+        headers.insert(SIZE_HEADER, size.into());
+    }
+    response
+}
+
+/// A limit of 0 would fail every record, and so is taken for no limit given.
+pub(crate) fn max_request_size(headers: &HeaderMap) -> Option<usize> {
+    headers.get(SIZE_HEADER)?.to_str().ok()?.parse().ok().filter(|&size| size > 0)
+}

@@ -1,0 +1,63 @@
+//! What the transports over sockets share: addresses, connecting and accepting, liveness, and
+//! gRPC's framing.
+
+mod accept;
+mod address;
+mod dial;
+pub(super) mod framing;
+pub(super) mod headers;
+mod liveness;
+
+use std::io;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::stream::{self, BoxStream, StreamExt};
+use tokio::io::{AsyncRead, AsyncWrite};
+
+pub(super) use accept::{Accepted, Acceptor, MAX_STREAMS};
+pub use address::{Address, Bound, InvalidAddress};
+pub(super) use dial::{CLIENT_FRAME_BYTES, CLIENT_WINDOW_BYTES, Dialer};
+pub(super) use liveness::Watched;
+
+use crate::Clock;
+
+/// A connected socket. The traits are tokio's because h2 needs them; no tokio runtime is involved.
+pub trait Io: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Io for T {}
+
+/// The sockets and timers of an async runtime.
+#[async_trait]
+pub trait Runtime: Clock + Clone {
+    /// Connects, with `TCP_NODELAY`.
+    async fn connect(&self, address: &Address) -> io::Result<Box<dyn Io>>;
+
+    /// The connections of a listening socket, which is non-blocking and has `TCP_NODELAY`.
+    fn incoming(&self, socket: Bound) -> io::Result<BoxStream<'static, io::Result<Box<dyn Io>>>>;
+}
+
+/// An error and its causes on one line, without the repeats that wrappers add.
+pub(super) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut text = error.to_string();
+    for cause in
+        std::iter::successors(error.source(), |error| error.source()).map(ToString::to_string)
+    {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}
+
+/// The connections that `accept` gets from `listener`, one after another.
+pub(super) fn accept_loop<L, F>(
+    listener: L,
+    accept: fn(Arc<L>) -> F,
+) -> BoxStream<'static, io::Result<Box<dyn Io>>>
+where
+    L: Send + Sync + 'static,
+    F: Future<Output = io::Result<Box<dyn Io>>> + Send + 'static,
+{
+    stream::repeat(Arc::new(listener)).then(accept).boxed()
+}

@@ -1,0 +1,92 @@
+//! Listening. hyper serves each connection with windows of its own, and tonic encodes the
+//! responses. Requests bypass tonic's decoder, which takes a message's memory before the agent
+//! can refuse it, and keeps that memory for as long as the call is open.
+
+use std::convert::Infallible;
+use std::future::ready;
+use std::io;
+use std::panic::AssertUnwindSafe;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use hyper::body::{Body, Incoming};
+use hyper::rt::Executor;
+use hyper::server::conn::http2;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tonic::codec::EncodeBody;
+
+use super::TokioClock;
+use super::client::NEVER;
+use super::codec::Verbatim;
+use super::runtime::task_scope;
+use crate::buffers::Pool;
+use crate::transport::{Listener, Service, Status};
+use crate::transports::Address;
+use crate::transports::net::framing::deframe;
+use crate::transports::net::headers::{self, MAX_HEADER_BYTES};
+use crate::transports::net::{Accepted, Acceptor, MAX_STREAMS};
+
+/// Accepts calls with tonic and hyper.
+pub struct TonicListener(Acceptor<TokioClock>);
+
+impl TonicListener {
+    /// Listens at once, though calls wait until it serves.
+    pub fn bind(address: &Address) -> io::Result<Self> {
+        Acceptor::bind(TokioClock, address).map(Self)
+    }
+
+    /// Where it listens, with the real port in place of 0.
+    pub fn address(&self) -> &Address {
+        self.0.address()
+    }
+}
+
+#[async_trait]
+impl Listener for TonicListener {
+    async fn serve(self, service: Arc<dyn Service>) -> io::Result<()> {
+        let pool = Pool::default();
+        self.0.run(|accepted| serve_connection(accepted, service.clone(), pool.clone())).await
+    }
+}
+
+async fn serve_connection(accepted: Accepted, service: Arc<dyn Service>, pool: Pool) {
+    let (_scope, executor) = task_scope();
+    let answer =
+        move |request| ready(Ok::<_, Infallible>(serve_call(request, &*service, pool.clone())));
+    let connection = http2::Builder::new(executor.clone())
+        .timer(TokioTimer::new())
+        .auto_date_header(false)
+        .initial_stream_window_size(accepted.stream_window)
+        .initial_connection_window_size(accepted.connection_window)
+        .max_frame_size(accepted.max_frame)
+        .max_header_list_size(MAX_HEADER_BYTES)
+        .max_concurrent_streams(MAX_STREAMS)
+        .keep_alive_interval(accepted.socket.ping_interval())
+        .keep_alive_timeout(NEVER)
+        .serve_connection(TokioIo::new(accepted.socket), hyper::service::service_fn(answer));
+    // A task of its own lets connections use every thread, and keeps a panic to one of them.
+    let (connection, ended) = AssertUnwindSafe(connection).catch_unwind().remote_handle();
+    executor.execute(connection);
+    if let Ok(Err(error)) = ended.await {
+        tracing::debug!(%error, "a connection failed");
+    }
+}
+
+fn serve_call(
+    request: http::Request<Incoming>,
+    service: &dyn Service,
+    pool: Pool,
+) -> http::Response<tonic::body::Body> {
+    let (head, mut body) = request.into_parts();
+    let frames = stream::poll_fn(move |cx| Pin::new(&mut body).poll_frame(cx));
+    let chunks =
+        frames.map_ok(|frame| frame.into_data().unwrap_or_default()).map_err(Status::unavailable);
+    let reply = service.call(head.uri.path(), deframe(chunks, pool).boxed());
+    let messages = reply
+        .messages
+        .map_err(|status| tonic::Status::new((status.code() as i32).into(), status.message()));
+    let body = EncodeBody::new_server(Verbatim, messages, None, Default::default(), None);
+    headers::response(reply.max_request_size, tonic::body::Body::new(body))
+}
