@@ -135,7 +135,7 @@ async fn copy(
         let turn = select_biased! {
             () = stop => return Ok(Ended::Stopped),
             () = commit_due.fuse() => Some(Vec::new()),
-            turn = turns.next() => turn,
+            turn = turns.next().fuse() => turn,
         };
         if let Some(entries) = &turn.as_ref().filter(|entries| !entries.is_empty()) {
             for entry in entries.iter() {
