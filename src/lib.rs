@@ -12,8 +12,16 @@
 //!
 //! The core uses `futures` only: it names no runtime and spawns no task.
 
+#![warn(clippy::unwrap_used)]
+
 pub mod agent;
+pub mod forward;
+#[cfg(feature = "http")]
+pub mod http;
+#[cfg(feature = "tracing")]
+pub mod layer;
 pub mod queue;
+pub mod status;
 pub mod testing;
 pub mod transport;
 #[path = "../transports/mod.rs"]
@@ -34,9 +42,7 @@ mod wire;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-#[cfg(feature = "cli")]
-mod json;
-#[cfg(feature = "cli")]
+#[cfg(feature = "http")]
 mod lines;
 
 pub use clock::{Clock, Sleep};

@@ -6,7 +6,7 @@
 //! | `tonic` | `TonicTransport` | `TonicListener` | `TokioClock` |
 //! | `smol` | `H2Transport<Smol>` | `H2Listener<Smol>` | `Smol` |
 //! | `async-std` | `H2Transport<AsyncStd>` | `H2Listener<AsyncStd>` | `AsyncStd` |
-//! | any of those three | `H2Transport<Standalone>` | `H2Listener<Standalone>` | `Standalone` |
+//! | any of those, `tls` or `tracing` | `H2Transport<Standalone>` | `H2Listener<Standalone>` | `Standalone` |
 
 pub mod loopback;
 
@@ -17,5 +17,7 @@ mod net;
 #[cfg(feature = "tonic")]
 pub mod tonic;
 
+#[cfg(feature = "tls")]
+pub use net::tls::{ClientTls, ClientTlsFiles, ServerTls, ServerTlsFiles, TlsError};
 #[cfg(sockets)]
 pub use net::{Address, Bound, InvalidAddress, Io, Runtime};

@@ -10,6 +10,7 @@ use futures::future::{join_all, select};
 use futures::stream::{self, StreamExt};
 
 use super::call::Calls;
+use super::forwarders::Forwarders;
 use super::queues::{Opening, Queues};
 use super::{Access, AgentConfig, control, intake, reading};
 use crate::Name;
@@ -33,6 +34,7 @@ struct Inner {
     clock: Arc<dyn Clock>,
     access: Lock<Arc<Access>>,
     calls: Arc<Calls>,
+    forwarders: Forwarders,
     dir_lock: Lock<Option<Box<dyn Send + Sync>>>,
 }
 
@@ -75,7 +77,14 @@ impl Agent {
         let queues = Queues::new(storage, config, names, clock.now());
         join_all(queues.openings()).await;
         let (clock, dir_lock) = (Arc::new(clock), Lock::new(Some(dir_lock)));
-        Ok(Self(Arc::new(Inner { queues, clock, access, calls: Arc::default(), dir_lock })))
+        Ok(Self(Arc::new(Inner {
+            queues,
+            clock,
+            access,
+            calls: Arc::default(),
+            forwarders: Forwarders::default(),
+            dir_lock,
+        })))
     }
 
     /// A queue that exists, to read or append to in this process. Cancelling it changes nothing.
@@ -127,11 +136,15 @@ impl Agent {
         *self.0.dir_lock.lock() = None;
     }
 
+    pub(super) fn forwarder_board(&self) -> &Forwarders {
+        &self.0.forwarders
+    }
+
     pub(super) fn config(&self) -> &AgentConfig {
         self.0.queues.config()
     }
 
-    pub(super) fn clock(&self) -> &Arc<dyn Clock> {
+    pub(crate) fn clock(&self) -> &Arc<dyn Clock> {
         &self.0.clock
     }
 

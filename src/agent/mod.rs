@@ -6,6 +6,7 @@ mod admission;
 mod call;
 mod config;
 mod control;
+mod forwarders;
 mod handle;
 mod intake;
 mod queues;
@@ -13,4 +14,5 @@ mod reading;
 
 pub use access::{Access, Denied, Permission, Principal};
 pub use config::AgentConfig;
+pub use forwarders::{ForwarderReport, ForwarderStats};
 pub use handle::{Agent, AgentError};

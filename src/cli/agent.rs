@@ -7,24 +7,30 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use futures::future::{Either, select, try_join_all};
+use async_signal::{Signal, Signals};
+use futures::future::{FusedFuture, select, try_join, try_join_all};
+use futures::{FutureExt, StreamExt, select_biased};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
 
 use super::config::ConfigFile;
 use super::connect::secret_from_environment;
-use super::logging;
-use super::runtime::{Stack, stop_signal};
-use crate::agent::{Agent, AgentConfig};
+use super::runtime::Stack;
+use super::{forward, http, logging, tls};
+use crate::agent::{Access, Agent};
 use crate::clock::sleep_for;
-use crate::transports::Address;
+use crate::transports::{Address, ServerTls};
 
+const DEFAULT_HTTP: ([u8; 4], u16) = ([127, 0, 0, 1], 9093);
+/// For the HTTP API and the forwarders, after the agent has stopped.
+const SIDE_JOB_GRACE: Duration = Duration::from_secs(2);
 /// For the last answers to reach their sockets.
 const LAST_WORDS: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Flags override the file. The shared secret is read from ACKLINE_SECRET, else from the file."
+    after_help = "Flags override the file. The shared secret is read from ACKLINE_SECRET, else from the file.\n\
+                        SIGTERM stops the agent. SIGHUP reloads its certificates and the file's credentials."
 )]
 pub(super) struct Args {
     /// Where the queues are kept [default: ./ackline-data]
@@ -33,6 +39,9 @@ pub(super) struct Args {
     /// Where to listen for gRPC: host:port or unix:///path. May be repeated [default: 127.0.0.1:16400]
     #[arg(long, value_name = "ADDR")]
     grpc: Vec<Address>,
+    /// Where to listen for HTTP [default: 127.0.0.1:9093]
+    #[arg(short = 'b', long, visible_alias = "bind", value_name = "ADDR")]
+    http: Option<Address>,
     /// A TOML file of settings
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -45,62 +54,131 @@ pub(super) struct Args {
     /// Let anyone who can reach the agent do anything, on any address
     #[arg(long)]
     no_auth: bool,
+    #[command(flatten)]
+    tls: tls::ServerOptions,
+}
+
+/// The flags and the file, merged.
+struct Setup {
+    args: Args,
+    stack: Stack,
+    grpc: Vec<Address>,
+    http: Address,
+    auth_is_off: bool,
+    tls: Option<ServerTls>,
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let file = args.config.as_deref().map(ConfigFile::load).transpose()?.unwrap_or_default();
+    let file = args.load_file()?;
     logging::for_agent(
         args.log_level.or(file.log_level.map(|level| level.0)).unwrap_or(LevelFilter::INFO),
     );
-    let mut config = file.agent()?;
-    config.data_directory = args.data_dir.unwrap_or(config.data_directory);
-    let given = [args.grpc, file.grpc_address.0.clone()]
-        .into_iter()
-        .find(|addresses| !addresses.is_empty());
-    let addresses = given.unwrap_or_else(|| vec![Address::default()]);
-    if args.no_auth || file.auth_enabled == Some(false) {
+    let grpc =
+        [&args.grpc, &file.grpc_address.0].into_iter().find(|addresses| !addresses.is_empty());
+    let http = args.http.clone().or(file.bind_address.clone().map(|address| address.0));
+    let setup = Setup {
+        stack: args.transport.or(file.transport).unwrap_or_default(),
+        grpc: grpc.cloned().unwrap_or_else(|| vec![Address::default()]),
+        http: http.unwrap_or_else(|| std::net::SocketAddr::from(DEFAULT_HTTP).into()),
+        auth_is_off: args.no_auth || file.auth_enabled == Some(false),
+        tls: args.tls.over(&file.tls)?.as_ref().map(ServerTls::load).transpose()?,
+        args,
+    };
+    if setup.auth_is_off {
         tracing::warn!("authentication is off: anyone who can reach the agent may read and write");
-    } else {
-        config.access = file.access(secret_from_environment()?)?;
-        if config.access.is_open() {
-            addresses.iter().try_for_each(ensure_local)?;
-        }
     }
     raise_descriptor_limit();
-    let stack = args.transport.or(file.transport).unwrap_or_default();
-    stack.block_on(serve(stack, config, &addresses))?;
+    setup.stack.block_on(setup.serve(file))?;
     Ok(ExitCode::SUCCESS)
 }
 
-async fn serve(stack: Stack, config: AgentConfig, addresses: &[Address]) -> anyhow::Result<()> {
-    let (stop, data_directory) = (stop_signal()?, config.data_directory.clone());
-    let agent = Agent::open(config, stack.clock()).await?;
-    let mut listeners = Vec::new();
-    for address in addresses {
-        let (address, serve) =
-            stack.bind(address).with_context(|| format!("cannot listen on {address}"))?;
-        tracing::info!(%address, ?data_directory, "listening for gRPC");
-        listeners.push(serve(Arc::new(agent.clone())));
+impl Args {
+    fn load_file(&self) -> anyhow::Result<ConfigFile> {
+        Ok(self.config.as_deref().map(ConfigFile::load).transpose()?.unwrap_or_default())
     }
-    let shutdown = async {
-        stop.await;
-        tracing::info!("stopping");
-        agent.shutdown().await;
-        sleep_for(&*stack.clock(), LAST_WORDS).await;
-    };
-    if let Either::Left((ended, _)) = select(try_join_all(listeners), pin!(shutdown)).await {
-        ended.context("a listener failed")?;
-    }
-    Ok(())
 }
 
-fn ensure_local(address: &Address) -> anyhow::Result<()> {
-    ensure!(
-        address.is_local().with_context(|| format!("cannot resolve {address}"))?,
-        "{address} can be reached from other machines, and no credential is set: set ACKLINE_SECRET, \
-         shared_secret_key or [users], or pass --no-auth"
-    );
-    Ok(())
+impl Setup {
+    async fn serve(&self, file: ConfigFile) -> anyhow::Result<()> {
+        let mut signals = Signals::new([Signal::Term, Signal::Int, Signal::Hup])?;
+        let (mut config, clock) = (file.agent()?, self.stack.clock());
+        config.data_directory = self.args.data_dir.clone().unwrap_or(config.data_directory);
+        config.access = self.access(&file)?;
+        let data_directory = config.data_directory.clone();
+        let agent = Agent::open(config, clock.clone()).await?;
+
+        let forwarding = forward::start(&agent, &file.forward, self.stack).await?;
+        let api = http::start(&agent, &self.http, self.tls.clone(), self.auth_is_off)?;
+        let mut listeners = Vec::new();
+        for address in &self.grpc {
+            let bound = self.stack.bind(address, self.tls.clone());
+            let (address, serve) = bound.with_context(|| format!("cannot listen on {address}"))?;
+            tracing::info!(%address, ?data_directory, "listening for gRPC");
+            listeners.push(serve(Arc::new(agent.clone())));
+        }
+
+        let mut side_jobs = pin!(try_join(api, forwarding).fuse());
+        let mut listening = pin!(try_join_all(listeners).fuse());
+        let mut stopped = pin!(self.until_stopped(&agent, &mut signals).fuse());
+        loop {
+            select_biased! {
+                () = stopped => break,
+                ended = side_jobs => drop(ended?),
+                ended = listening => drop(ended.context("a listener failed")?),
+            }
+        }
+        let last_words = async {
+            if !side_jobs.is_terminated() {
+                select(side_jobs, pin!(sleep_for(&*clock, SIDE_JOB_GRACE))).await;
+            }
+            sleep_for(&*clock, LAST_WORDS).await;
+        };
+        select(listening, pin!(last_words)).await;
+        Ok(())
+    }
+
+    async fn until_stopped(&self, agent: &Agent, signals: &mut Signals) {
+        while let Some(Ok(Signal::Hup)) = signals.next().await {
+            match self.reload(agent) {
+                Ok(()) => tracing::info!("certificates and credentials are reloaded"),
+                Err(error) => tracing::error!("nothing is reloaded: {error:#}"),
+            }
+        }
+        tracing::info!("stopping");
+        agent.shutdown().await;
+    }
+
+    fn reload(&self, agent: &Agent) -> anyhow::Result<()> {
+        let file = self.args.load_file()?;
+        let access = self.access(&file)?;
+        ensure!(
+            !access.is_open() || agent.access().is_open(),
+            "removing the last credential takes a restart"
+        );
+        let files = self.args.tls.over(&file.tls)?;
+        ensure!(files.is_some() == self.tls.is_some(), "turning TLS on or off takes a restart");
+        if let Some((tls, files)) = self.tls.as_ref().zip(files) {
+            tls.reload(&files)?;
+        }
+        agent.set_access(access);
+        Ok(())
+    }
+
+    /// An agent that asks for no credential must not be reachable from other machines.
+    fn access(&self, file: &ConfigFile) -> anyhow::Result<Access> {
+        if self.auth_is_off {
+            return Ok(Access::default());
+        }
+        let access = file.access(secret_from_environment()?)?;
+        for address in self.grpc.iter().chain([&self.http]).filter(|_| access.is_open()) {
+            ensure!(
+                address.is_local().with_context(|| format!("cannot resolve {address}"))?,
+                "{address} can be reached from other machines, and no credential is set: set \
+                 ACKLINE_SECRET, shared_secret_key or [users], or pass --no-auth"
+            );
+        }
+        Ok(access)
+    }
 }
 
 /// The usual 1,024 is too few for a thousand sessions. If this fails, accepting says so in time.

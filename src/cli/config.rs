@@ -23,6 +23,12 @@ use crate::{Name, Secret};
 pub(super) struct ConfigFile {
     pub(super) data_directory: Option<PathBuf>,
     pub(super) grpc_address: Addresses,
+    pub(super) bind_address: Option<Parsed<Address>>,
+    pub(super) tls: super::tls::ServerOptions,
+    pub(super) forward: Vec<super::forward::ForwardTable>,
+    /// v-queue's files have it, and it has no effect there either.
+    #[serde(rename = "default_batch_size")]
+    _default_batch_size: Option<u64>,
     pub(super) transport: Option<Stack>,
     pub(super) log_level: Option<Parsed<LevelFilter>>,
     pub(super) auth_enabled: Option<bool>,

@@ -18,11 +18,13 @@ pub(super) struct Connect {
     /// Which implementation speaks gRPC
     #[arg(long = "transport", value_name = "NAME", value_enum, default_value_t)]
     pub(super) stack: Stack,
+    #[command(flatten)]
+    tls: super::tls::ClientOptions,
 }
 
 impl Connect {
     pub(super) fn transport(&self) -> anyhow::Result<Arc<dyn Transport>> {
-        Ok(self.stack.transport(self.agent.clone()))
+        Ok(self.stack.transport(self.agent.clone(), self.tls.load()?))
     }
 
     pub(super) fn client(&self) -> anyhow::Result<Client> {

@@ -3,15 +3,22 @@
 mod agent;
 mod config;
 mod connect;
+mod consumer;
+mod forward;
+mod http;
+mod import;
 mod logging;
 mod read;
 mod runtime;
 mod send;
+mod status;
+mod tls;
 mod verify;
 
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -37,8 +44,19 @@ enum Command {
     Send(send::Args),
     /// Print the records of a queue
     Read(read::Args),
+    /// Show queues, sessions, consumers and forwarders, and what is stuck
+    Status(status::Args),
+    /// Move or delete a consumer
+    Consumer(consumer::Args),
     /// Check a stopped agent's files, and report each damaged range
     Verify(verify::Args),
+    /// Send the queues of a v_queue directory to an agent, with their consumers' positions
+    Import(import::Args),
+    /// Print completions for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Runs the command that the arguments name.
@@ -47,10 +65,22 @@ pub fn main() -> ExitCode {
         Command::Agent(args) => agent::run(args),
         Command::Send(args) => send::run(args),
         Command::Read(args) => read::run(args),
+        Command::Status(args) => status::run(args),
+        Command::Consumer(args) => consumer::run(args),
         Command::Verify(args) => verify::run(args),
+        Command::Import(args) => import::run(args),
+        Command::Completions { shell } => print_completions(shell),
     };
     outcome.unwrap_or_else(|error| {
         logging::say(format_args!("error: {error:#}"));
         ExitCode::FAILURE
     })
+}
+
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+    // Into memory first, as the generator panics if a write fails.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "ackline", &mut script);
+    std::io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -15,7 +15,8 @@ use super::connect::Connect;
 use super::logging;
 use super::runtime::stop_signal;
 use crate::clock::sleep_for;
-use crate::{Committer, Entry, Name, Reader, json};
+use crate::http::json;
+use crate::{Committer, Entry, Name, Reader};
 
 const COMMIT_INTERVAL: Duration = Duration::from_millis(200);
 const OUTPUT_BUFFER_BYTES: usize = 256 << 10;

@@ -9,9 +9,9 @@ use futures::future::BoxFuture;
 
 use crate::Clock;
 use crate::transport::{Listener, Service, Transport};
-use crate::transports::Address;
 use crate::transports::h2::{H2Listener, H2Transport, Smol};
 use crate::transports::tonic::{TokioClock, TonicListener, TonicTransport};
+use crate::transports::{Address, ClientTls, ServerTls};
 
 /// Which implementation speaks gRPC. Each talks to the other.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
@@ -50,22 +50,30 @@ impl Stack {
         }
     }
 
-    pub(super) fn transport(self, address: Address) -> Arc<dyn Transport> {
+    pub(super) fn transport(self, address: Address, tls: Option<ClientTls>) -> Arc<dyn Transport> {
+        let tls = tls.into_iter();
         match self {
-            Self::Tonic => Arc::new(TonicTransport::new(address)),
-            Self::H2 => Arc::new(H2Transport::new(Smol, address)),
+            Self::Tonic => {
+                Arc::new(tls.fold(TonicTransport::new(address), TonicTransport::with_tls))
+            }
+            Self::H2 => Arc::new(tls.fold(H2Transport::new(Smol, address), H2Transport::with_tls)),
         }
     }
 
     /// Where it listens, and how to start serving there.
-    pub(super) fn bind(self, address: &Address) -> io::Result<(Address, Serve)> {
+    pub(super) fn bind(
+        self,
+        address: &Address,
+        tls: Option<ServerTls>,
+    ) -> io::Result<(Address, Serve)> {
+        let tls = tls.into_iter();
         Ok(match self {
             Self::Tonic => {
-                let listener = TonicListener::bind(address)?;
+                let listener = tls.fold(TonicListener::bind(address)?, TonicListener::with_tls);
                 (listener.address().clone(), Box::new(|service| listener.serve(service)))
             }
             Self::H2 => {
-                let listener = H2Listener::bind(Smol, address)?;
+                let listener = tls.fold(H2Listener::bind(Smol, address)?, H2Listener::with_tls);
                 (listener.address().clone(), Box::new(|service| listener.serve(service)))
             }
         })

@@ -1,1 +1,168 @@
+//! Our batch code against the generated one, on valid and on damaged input.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use proptest::collection::{btree_map, vec};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use prost::Message;
+
+use super::*;
+use crate::buffers::Pool;
+use crate::{NewRecord, Record};
+
+/// A timestamp, a payload and metadata.
+type Plain = (u64, Vec<u8>, BTreeMap<String, String>);
+
+pub(crate) fn seeded() -> Config {
+    Config {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        cases: 512,
+        ..Config::default()
+    }
+}
+
+fn records() -> impl Strategy<Value = Vec<Plain>> {
+    vec((any::<u64>(), vec(any::<u8>(), 0..200), btree_map("[a-dя]?", "[xyя]{0,3}", 0..4)), 1..12)
+}
+
+fn build(records: &[Plain]) -> BatchBuilder {
+    let mut builder = BatchBuilder::default();
+    for (number, (timestamp, payload, meta)) in (1..).zip(records) {
+        let meta: Vec<_> = meta.iter().map(|(key, value)| (&**key, &**value)).collect();
+        builder.push(
+            number,
+            *timestamp,
+            &NewRecord::new(payload).with_meta(&meta),
+            (&Pool::default(), 0),
+        );
+    }
+    builder
+}
+
+fn read(batch: &Batch, skip: u32) -> Vec<Plain> {
+    let run = v1::Run {
+        skip,
+        count: batch.count() - skip,
+        batch: batch.body().clone(),
+        ..Default::default()
+    };
+    let (mut pager, mut all) = (Pager::new(run).unwrap(), Vec::new());
+    while let Some(page) = pager.next_page().unwrap().map(Arc::new) {
+        for record in (0..page.rows.len()).map(|index| Record::new(page.clone(), index)) {
+            let meta = record.meta().map(|(key, value)| (key.into(), value.into())).collect();
+            all.push((record.timestamp(), record.payload().to_vec(), meta));
+        }
+    }
+    all
+}
+
+/// The protocol's rules, applied to what prost decodes.
+fn read_with_prost(body: &Bytes) -> Vec<Plain> {
+    let batch = ua::DataBatch::decode(body.clone()).unwrap();
+    let times = batch.timestamp.into_iter().chain(std::iter::repeat(0));
+    let mut all: Vec<Plain> = times
+        .zip(batch.payload)
+        .map(|(at, payload)| (at, payload.into(), BTreeMap::new()))
+        .collect();
+    for item in batch.meta {
+        let runs: Vec<_> = item
+            .skip_start
+            .iter()
+            .zip(&item.skip_length)
+            .map(|(&start, &len)| start..start + len)
+            .collect();
+        let indexes = (0..).filter(|index| !runs.iter().any(|run| run.contains(index)));
+        for (value, index) in item.value.into_iter().zip(indexes) {
+            all[index as usize].2.insert(item.key.clone(), value);
+        }
+    }
+    all
+}
+
+fn parse_meta(records: u64, values: usize, runs: &[(u32, u32)]) -> Result<Batch, Malformed> {
+    let (skip_start, skip_length) = runs.iter().copied().unzip();
+    let item = ua::MessageMetaItem {
+        key: "k".into(),
+        value: vec!["v".into(); values],
+        skip_start,
+        skip_length,
+    };
+    let (seq_no, payload) = ((1..=records).collect(), vec![Bytes::new(); records as usize]);
+    Batch::parse(encode(&ua::DataBatch {
+        seq_no,
+        payload,
+        meta: vec![item],
+        timestamp: Vec::new(),
+    }))
+}
+
+#[test]
+fn a_column_is_encoded_as_the_protocol_shows_it() {
+    let meta = |index| [2, 3, 5].contains(&index).then(|| ("k".to_owned(), "v".to_owned()));
+    let records: Vec<Plain> =
+        (0..7).map(|index| (0, Vec::new(), meta(index).into_iter().collect())).collect();
+    let request = ua::Request::decode(build(&records).encode(0..7, 0, &Pool::default())).unwrap();
+    let Some(ua::request::Request::DataBatch(batch)) = request.request else { panic!("no batch") };
+    let item = &batch.meta[0];
+    assert_eq!(
+        (item.value.len(), &item.skip_start[..], &item.skip_length[..]),
+        (3, &[0, 4][..], &[2, 1][..])
+    );
+}
+
+#[test]
+fn runs_may_not_overlap_or_overrun() {
+    assert!(parse_meta(7, 3, &[(0, 2), (4, 1), (6, 1)]).is_ok());
+    assert!(parse_meta(7, 3, &[(0, 2), (1, 1)]).is_err());
+    assert!(parse_meta(7, 3, &[(0, 5)]).is_err());
+    assert!(parse_meta(7, 1, &[(4, 1)]).is_err());
+    assert!(parse_meta(7, 0, &[(0, u32::MAX)]).is_err());
+}
+
+#[test]
+fn numbers_may_be_unpacked_and_between_payloads() {
+    let batch =
+        Batch::parse(Bytes::from_static(b"\x08\x05\xa2\x06\x01a\x18\x00\x08\x07\xa2\x06\x01b"))
+            .unwrap();
+    assert_eq!((batch.first_seq_no(), batch.last_seq_no(), batch.count_through(6)), (5, 7, 1));
+    assert_eq!(read(&batch, 0), read_with_prost(batch.body()));
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn any_range_reads_back_within_its_limit(records in records(), first in 0..12usize, limit in 0..2000usize, skip in 0..3u32) {
+        let (builder, first) = (build(&records), first % records.len());
+        let count = builder.count_fitting(first..records.len(), limit);
+        let request = builder.encode(first..first + count, 1 << 62, &Pool::default());
+        prop_assert!(count == 1 || request.len() <= limit);
+        let Ok(Request::Data(batch)) = Request::parse(&request) else { panic!("not parsed") };
+        prop_assert_eq!(batch.last_seq_no(), (1 << 62) + (first + count) as u64);
+        prop_assert_eq!(&read_with_prost(batch.body())[..], &records[first..first + count]);
+        let skip = skip.min(batch.count());
+        prop_assert_eq!(&read(&batch, skip)[..], &records[first + skip as usize..first + count]);
+    }
+
+    #[test]
+    fn a_damaged_batch_is_refused_or_read_as_prost_reads_it(records in records(), edits in vec((any::<usize>(), any::<u8>()), 1..4)) {
+        let short: Vec<Plain> = records.into_iter().map(|(at, payload, meta)| (at % 200, payload.into_iter().take(2).collect(), meta)).collect();
+        let mut request = build(&short).encode(0..short.len(), 0, &Pool::default()).to_vec();
+        for (at, byte) in edits {
+            let at = at % request.len();
+            request[at] = byte;
+        }
+        if let Ok(Request::Data(batch)) = Request::parse(&request.into()) {
+            let ours = read(&batch, 0);
+            prop_assert_eq!(ours.len(), batch.count() as usize);
+            // prost also refuses field numbers that are out of range, which we skip as unknown.
+            if ua::DataBatch::decode(batch.body().clone()).is_ok() {
+                prop_assert_eq!(ours, read_with_prost(batch.body()));
+            }
+        }
+    }
+}

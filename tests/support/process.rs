@@ -23,6 +23,7 @@ pub struct AgentProcess {
     pub process: Option<Running>,
     pub dir: TempDir,
     pub address: String,
+    pub http_address: String,
     /// What follows `agent`. It may be changed between starts.
     pub args: Vec<String>,
 }
@@ -114,11 +115,11 @@ impl AgentProcess {
 
     /// As `start`, but it runs only after `restart`.
     pub fn prepare(flags: &[&str], config: &str) -> Self {
-        let (dir, address) = (TempDir::new().unwrap(), free_address());
+        let (dir, address, http_address) = (TempDir::new().unwrap(), free_address(), free_address());
         fs::write(dir.path().join("agent.toml"), config).unwrap();
-        let fixed = ["--data-dir", "data", "--config", "agent.toml", "--grpc", &address];
+        let fixed = ["--data-dir", "data", "--config", "agent.toml", "--grpc", &address, "--http", &http_address];
         let args = fixed.iter().chain(flags).map(ToString::to_string).collect();
-        Self { process: None, dir, address, args }
+        Self { process: None, dir, address, http_address, args }
     }
 
     /// Kills the agent, if it runs, and starts it.

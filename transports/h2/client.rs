@@ -39,6 +39,14 @@ impl<R: Runtime> H2Transport<R> {
     pub fn new(runtime: R, address: Address) -> Self {
         Self(Dialer::new(runtime, address))
     }
+
+    /// Speaks TLS, and nothing else.
+    #[cfg(feature = "tls")]
+    #[must_use]
+    pub fn with_tls(mut self, tls: crate::transports::ClientTls) -> Self {
+        self.0.tls = Some(tls);
+        self
+    }
 }
 
 #[async_trait]

@@ -30,6 +30,14 @@ impl<R: Runtime> H2Listener<R> {
         Acceptor::bind(runtime, address).map(Self)
     }
 
+    /// Speaks TLS, and nothing else.
+    #[cfg(feature = "tls")]
+    #[must_use]
+    pub fn with_tls(mut self, tls: crate::transports::ServerTls) -> Self {
+        self.0.tls = Some(tls);
+        self
+    }
+
     /// Where it listens, with the real port in place of 0.
     pub fn address(&self) -> &Address {
         self.0.address()

@@ -27,6 +27,8 @@ pub(crate) struct Acceptor<R> {
     runtime: R,
     socket: Bound,
     address: Address,
+    #[cfg(feature = "tls")]
+    pub(crate) tls: Option<super::tls::ServerTls>,
 }
 
 pub(crate) struct Accepted {
@@ -40,7 +42,13 @@ pub(crate) struct Accepted {
 impl<R: Runtime> Acceptor<R> {
     pub(crate) fn bind(runtime: R, address: &Address) -> io::Result<Self> {
         let (socket, address) = Bound::bind(address)?;
-        Ok(Self { runtime, socket, address })
+        Ok(Self {
+            runtime,
+            socket,
+            address,
+            #[cfg(feature = "tls")]
+            tls: None,
+        })
     }
 
     pub(crate) fn address(&self) -> &Address {
@@ -52,7 +60,9 @@ impl<R: Runtime> Acceptor<R> {
         self,
         serve: impl Fn(Accepted) -> F,
     ) -> io::Result<()> {
-        let Self { runtime, socket, address } = self;
+        let Self { runtime, socket, address, .. } = self;
+        #[cfg(feature = "tls")]
+        let tls = &self.tls;
         let (runtime, address, serve) = (&runtime, &address, &serve);
         let accepted = stream::unfold(runtime.incoming(socket)?, |mut incoming| async move {
             let mut is_news = true;
@@ -69,6 +79,14 @@ impl<R: Runtime> Acceptor<R> {
         });
         let taken = &WINDOWS.map(|_| AtomicUsize::new(0));
         let connections = accepted.for_each_concurrent(MAX_CONNECTIONS, |io| async move {
+            #[cfg(feature = "tls")]
+            let io = match tls {
+                Some(tls) => match tls.accept(io, b"h2", runtime).await {
+                    Ok(io) => io,
+                    Err(_logged) => return,
+                },
+                None => io,
+            };
             let is_free = |&tier: &usize| taken[tier].load(Ordering::Relaxed) < WINDOWS[tier].0;
             let tier = (0..WINDOWS.len()).find(is_free).unwrap_or(WINDOWS.len() - 1);
             let stream_window = WINDOWS[tier].1;

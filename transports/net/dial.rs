@@ -1,17 +1,13 @@
 //! The client's side of a connection, up to where HTTP/2 begins.
 
 use std::error::Error;
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use futures::future::{Either, select};
-
-use super::liveness::{CONNECT_TIMEOUT, Watched};
+use super::liveness::{Watched, within_connect_timeout};
 use super::{Address, Runtime, describe};
-use crate::clock::sleep_for;
-use crate::transport::Status;
+use crate::transport::{Code, Status};
 
 pub(crate) const CLIENT_WINDOW_BYTES: u32 = 4 << 20;
 pub(crate) const CLIENT_FRAME_BYTES: u32 = 256 << 10;
@@ -23,26 +19,41 @@ pub(crate) struct Dialer<R> {
     runtime: R,
     address: Address,
     ping_seconds: Arc<AtomicU64>,
+    #[cfg(feature = "tls")]
+    pub(crate) tls: Option<super::tls::ClientTls>,
 }
 
 impl<R: Runtime> Dialer<R> {
     pub(crate) fn new(runtime: R, address: Address) -> Self {
-        Self { runtime, address, ping_seconds: Arc::new(FIRST_PING_SECONDS.into()) }
+        Self {
+            runtime,
+            address,
+            ping_seconds: Arc::new(FIRST_PING_SECONDS.into()),
+            #[cfg(feature = "tls")]
+            tls: None,
+        }
     }
 
     pub(crate) fn origin(&self) -> String {
+        #[cfg(feature = "tls")]
+        if self.tls.is_some() {
+            return format!("https://{}", self.address.authority());
+        }
         format!("http://{}", self.address.authority())
     }
 
     pub(crate) async fn connect(&self) -> Result<Watched, Status> {
-        let timeout = sleep_for(&self.runtime, CONNECT_TIMEOUT);
-        let io = match select(self.runtime.connect(&self.address), pin!(timeout)).await {
-            Either::Left((connected, _)) => connected,
-            Either::Right(_) => Err(std::io::ErrorKind::TimedOut.into()),
+        let connect = async {
+            let io = self.runtime.connect(&self.address).await?;
+            #[cfg(feature = "tls")]
+            if let Some(tls) = &self.tls {
+                return tls.connect(io, &self.address).await;
+            }
+            Ok(io)
         };
-        let io = io.map_err(|error| {
-            Status::unavailable(format_args!("cannot connect to {}: {error}", self.address))
-        })?;
+        let io = within_connect_timeout(&self.runtime, connect).await;
+        let io =
+            io.map_err(|error| failure(format!("cannot connect to {}: {error}", self.address)))?;
         let ping_interval = Duration::from_secs(self.ping_seconds.load(Ordering::Relaxed));
         Ok(Watched::new(io, Arc::new(self.runtime.clone()), ping_interval))
     }
@@ -54,6 +65,15 @@ impl<R: Runtime> Dialer<R> {
             let seconds = self.ping_seconds.load(Ordering::Relaxed);
             self.ping_seconds.store((seconds * 2).min(MAX_PING_SECONDS), Ordering::Relaxed);
         }
-        Status::unavailable(format_args!("the connection to {} failed: {cause}", self.address))
+        failure(format!("the connection to {} failed: {cause}", self.address))
     }
+}
+
+/// A certificate that either side rejects is a refusal, which no retry cures. h2 passes on only
+/// the text of a socket's error, so that is what there is to go by.
+fn failure(message: String) -> Status {
+    let is_rejected = ["invalid peer certificate", "received fatal alert"]
+        .iter()
+        .any(|sign| message.contains(sign));
+    Status::new(if is_rejected { Code::Unauthenticated } else { Code::Unavailable }, message)
 }

@@ -2,20 +2,31 @@
 //! link the pong itself may be minutes behind a large message.
 
 use std::io::{self, IoSlice};
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
+use futures::future::{Either, select};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::Io;
-use crate::clock::{Alarm, Clock};
+use crate::clock::{Alarm, Clock, sleep_for};
 
 /// For connecting, and again for the peer's first byte.
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const PING_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(super) async fn within_connect_timeout<T>(
+    clock: &dyn Clock,
+    handshake: impl Future<Output = io::Result<T>>,
+) -> io::Result<T> {
+    match select(pin!(handshake), pin!(sleep_for(clock, CONNECT_TIMEOUT))).await {
+        Either::Left((result, _)) => result,
+        Either::Right(_) => Err(io::ErrorKind::TimedOut.into()),
+    }
+}
 
 /// A socket whose reads fail once the peer has been silent for too long.
 pub(crate) struct Watched {

@@ -7,12 +7,13 @@ mod dial;
 pub(super) mod framing;
 pub(super) mod headers;
 mod liveness;
+#[cfg(feature = "tls")]
+pub(super) mod tls;
 
 use std::io;
-use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::stream::{self, BoxStream, StreamExt};
+use futures::stream::BoxStream;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub(super) use accept::{Accepted, Acceptor, MAX_STREAMS};
@@ -51,13 +52,15 @@ pub(super) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
 }
 
 /// The connections that `accept` gets from `listener`, one after another.
+#[cfg(any(feature = "tonic", feature = "smol", feature = "async-std"))]
 pub(super) fn accept_loop<L, F>(
     listener: L,
-    accept: fn(Arc<L>) -> F,
+    accept: fn(std::sync::Arc<L>) -> F,
 ) -> BoxStream<'static, io::Result<Box<dyn Io>>>
 where
     L: Send + Sync + 'static,
     F: Future<Output = io::Result<Box<dyn Io>>> + Send + 'static,
 {
-    stream::repeat(Arc::new(listener)).then(accept).boxed()
+    use futures::StreamExt;
+    futures::stream::repeat(std::sync::Arc::new(listener)).then(accept).boxed()
 }

@@ -33,6 +33,14 @@ impl TonicTransport {
     pub fn new(address: Address) -> Self {
         Self(Dialer::new(TokioClock, address))
     }
+
+    /// Speaks TLS, and nothing else.
+    #[cfg(feature = "tls")]
+    #[must_use]
+    pub fn with_tls(mut self, tls: crate::transports::ClientTls) -> Self {
+        self.0.tls = Some(tls);
+        self
+    }
 }
 
 #[async_trait]

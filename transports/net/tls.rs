@@ -1,0 +1,195 @@
+//! TLS with rustls. Certificates are always verified; no setting turns that off.
+
+use std::fmt::{self, Display};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use super::liveness::within_connect_timeout;
+use super::{Address, Io};
+use crate::Clock;
+use crate::sync::Lock;
+
+/// The PEM files of a client.
+#[derive(Clone, Debug, Default)]
+pub struct ClientTlsFiles {
+    /// The authorities to trust. `None` means the system's.
+    pub ca: Option<PathBuf>,
+    /// The client's certificate chain and its key, for an agent that asks for one.
+    pub identity: Option<(PathBuf, PathBuf)>,
+    /// The name that the agent's certificate must have. `None` means the address's host.
+    pub server_name: Option<String>,
+}
+
+/// The PEM files of an agent.
+#[derive(Clone, Debug)]
+pub struct ServerTlsFiles {
+    /// Its certificate chain.
+    pub certificate: PathBuf,
+    /// Its private key.
+    pub key: PathBuf,
+    /// If given, every client needs a certificate from one of these authorities.
+    pub client_ca: Option<PathBuf>,
+}
+
+/// What a transport needs to speak TLS.
+#[derive(Clone, Debug)]
+pub struct ClientTls {
+    config: Arc<ClientConfig>,
+    server_name: Option<ServerName<'static>>,
+}
+
+/// What a listener needs to speak TLS. Clones share it, and so see a reload.
+#[derive(Clone)]
+pub struct ServerTls(Arc<Lock<ServerConfig>>);
+
+/// A file or a name that cannot be used. The operator's fault.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct TlsError(String);
+
+impl ClientTls {
+    /// Reads the files. This blocks.
+    pub fn load(files: &ClientTlsFiles) -> Result<Self, TlsError> {
+        let roots = files.ca.as_deref().map_or_else(system_roots, roots)?;
+        let builder =
+            ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        let builder = builder.map_err(about("TLS"))?.with_root_certificates(roots);
+        let mut config = match &files.identity {
+            Some((chain, key)) => builder
+                .with_client_auth_cert(certificates(chain)?, private_key(key)?)
+                .map_err(about(key.display()))?,
+            None => builder.with_no_client_auth(),
+        };
+        config.alpn_protocols = vec![b"h2".to_vec()];
+        let server_name = files
+            .server_name
+            .clone()
+            .map(|name| name.clone().try_into().map_err(about(format!("{name:?}"))));
+        Ok(Self { config: Arc::new(config), server_name: server_name.transpose()? })
+    }
+
+    pub(super) async fn connect(
+        &self,
+        io: Box<dyn Io>,
+        address: &Address,
+    ) -> io::Result<Box<dyn Io>> {
+        let authority = address.authority();
+        let host =
+            authority.rsplit_once(':').map_or(authority, |(host, _)| host).trim_matches(['[', ']']);
+        let name = self
+            .server_name
+            .clone()
+            .map_or_else(|| host.to_owned().try_into().map_err(io::Error::other), Ok)?;
+        Ok(Box::new(TlsConnector::from(self.config.clone()).connect(name, io).await?))
+    }
+}
+
+impl ServerTls {
+    /// Reads the files. This blocks.
+    pub fn load(files: &ServerTlsFiles) -> Result<Self, TlsError> {
+        Ok(Self(Arc::new(Lock::new(server_config(files)?))))
+    }
+
+    /// Reads the files for the connections to come; open ones go on. After an error, nothing has
+    /// changed. This blocks.
+    pub fn reload(&self, files: &ServerTlsFiles) -> Result<(), TlsError> {
+        *self.0.lock() = server_config(files)?;
+        Ok(())
+    }
+
+    /// Shakes hands within the connect timeout, and logs a failure.
+    pub(crate) async fn accept(
+        &self,
+        io: Box<dyn Io>,
+        protocol: &[u8],
+        clock: &dyn Clock,
+    ) -> io::Result<Box<dyn Io>> {
+        let mut config = self.0.lock().clone();
+        config.alpn_protocols = vec![protocol.to_vec()];
+        match within_connect_timeout(clock, TlsAcceptor::from(Arc::new(config)).accept(io)).await {
+            Ok(secured) => Ok(Box::new(secured)),
+            // A probe of the port.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(error),
+            Err(error) => {
+                tracing::warn!(%error, "a TLS handshake failed");
+                Err(error)
+            }
+        }
+    }
+}
+
+impl fmt::Debug for ServerTls {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("ServerTls")
+    }
+}
+
+fn server_config(files: &ServerTlsFiles) -> Result<ServerConfig, TlsError> {
+    let builder =
+        ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    let verifier = match &files.client_ca {
+        Some(ca) => WebPkiClientVerifier::builder_with_provider(Arc::new(roots(ca)?), provider())
+            .build()
+            .map_err(about(ca.display()))?,
+        None => WebPkiClientVerifier::no_client_auth(),
+    };
+    let builder = builder.map_err(about("TLS"))?.with_client_cert_verifier(verifier);
+    builder
+        .with_single_cert(certificates(&files.certificate)?, private_key(&files.key)?)
+        .map_err(about(files.key.display()))
+}
+
+/// Named, so that no other crate's features can change it.
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but builds with a C compiler alone"
+)]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+fn roots(path: &Path) -> Result<RootCertStore, TlsError> {
+    let mut roots = RootCertStore::empty();
+    certificates(path)?
+        .into_iter()
+        .try_for_each(|root| roots.add(root))
+        .map_err(about(path.display()))?;
+    Ok(roots)
+}
+
+fn system_roots() -> Result<RootCertStore, TlsError> {
+    let mut roots = RootCertStore::empty();
+    match roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs) {
+        (0, _) => Err(TlsError("the system trusts no certificate authority: name one".into())),
+        _ => Ok(roots),
+    }
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(read(path)?.as_bytes()).collect();
+    let chain = Some(chain.map_err(about(path.display()))?).filter(|chain| !chain.is_empty());
+    chain.ok_or("it holds no PEM certificate").map_err(about(path.display()))
+}
+
+/// The parser's own error may quote a line of the key.
+fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, TlsError> {
+    let key = PrivateKeyDer::from_pem_slice(read(path)?.as_bytes());
+    key.map_err(|_| about(path.display())("it holds no unencrypted PEM private key"))
+}
+
+fn read(path: &Path) -> Result<String, TlsError> {
+    let text = std::fs::read_to_string(path).map_err(about(path.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+fn about<E: Display>(what: impl Display) -> impl FnOnce(E) -> TlsError {
+    move |cause| TlsError(format!("cannot use {what}: {cause}"))
+}
