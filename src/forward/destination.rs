@@ -1,0 +1,57 @@
+//! What a forwarder asks of the far side.
+
+use std::fmt::Display;
+use std::ops::Range;
+
+use async_trait::async_trait;
+
+use super::Source;
+use crate::Entry;
+use crate::transport::Status;
+
+/// Somewhere to forward to.
+///
+/// The forwarder calls `open`, then `deliver` and `idle` as records come and go. After a failure
+/// or a cancelled `open` or `deliver`, it calls `close` and starts over.
+#[async_trait]
+pub trait Destination: Send + 'static {
+    /// Where this is, for `status` and the log, with no credential in it.
+    fn describe(&self) -> String;
+
+    /// Connects, and learns what the far side has from `source`: it needs no offset below the
+    /// range, and has none above. Those within are delivered, and must not be stored again.
+    async fn open(&mut self, source: &Source) -> Result<Range<u64>, Failure>;
+
+    /// Sends one or more of the leading `entries`, and waits until they are acknowledged. The rest
+    /// are offered again.
+    async fn deliver(&mut self, entries: &[Entry]) -> Result<Delivery, Failure>;
+
+    /// Keeps the connection alive while there is nothing to send, until it fails. It is cancelled
+    /// by the next record, which must change nothing.
+    async fn idle(&mut self) -> Failure;
+
+    /// Drops the connection, and all that waits to be sent on it.
+    fn close(&mut self);
+}
+
+/// What became of the entries that a [`Destination`] was offered.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Delivery {
+    /// The far side has this many of the first ones.
+    Stored(usize),
+    /// It can never take the first one, for this reason. No later one has been sent: the far side
+    /// must not get past a record that is not yet in the dead-letter queue.
+    Rejected(String),
+}
+
+/// Why forwarding pauses. Nothing is dropped, and the forwarder tries again.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Failure(String);
+
+impl Failure {
+    /// The far side's text ends up in logs, so it is cut and cleaned as a [`Status`]'s is.
+    pub fn new(cause: impl Display) -> Self {
+        Self(Status::unavailable(cause).message().to_owned())
+    }
+}

@@ -1,0 +1,216 @@
+//! The loop: read a batch, deliver it, and commit it while the next one is on its way.
+
+use std::convert::Infallible;
+use std::pin::pin;
+
+use futures::StreamExt;
+use futures::future::{Either, join, select};
+
+use super::source::Health;
+use super::{Delivery, Destination, Failure, Source, dead_letter};
+use crate::agent::{Agent, ForwarderStats};
+use crate::clock::{Backoff, sleep_for};
+use crate::{Committer, Entry, Name, Queue, ReadError, Reader};
+
+const BATCH_ENTRIES: usize = 32_768;
+const BATCH_BYTES: usize = 8 << 20;
+const DEAD_LETTER_SUFFIX: &str = "-dead-letters";
+
+/// What a [`Forwarder`] reads, and as whom.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ForwardConfig {
+    /// The queue to forward, which is made if need be.
+    pub queue: Name,
+    /// The consumer to read as. To the far side, another name is another forwarder.
+    pub consumer: Name,
+    /// Where records go that the far side can never take. It must not be `queue`.
+    pub dead_letter_queue: Name,
+}
+
+/// Forwards one of an agent's queues, and shows up in [`Agent::forwarders`].
+#[must_use = "a forwarder does nothing unless it is run"]
+pub struct Forwarder<D> {
+    agent: Agent,
+    config: ForwardConfig,
+    destination: D,
+    health: Health,
+    backoff: Backoff,
+    /// No offset from here on has ever been sent. It is known once the queue has been opened.
+    unsent_from: Option<u64>,
+}
+
+/// Why the forwarder starts over.
+enum Break {
+    Moved,
+    Failed(Failure),
+}
+
+/// The consumer, and how far it may commit.
+struct Progress {
+    committer: Committer,
+    uncommitted: Option<u64>,
+}
+
+impl ForwardConfig {
+    /// Dead letters go to `<queue>-dead-letters`, of which a long queue name loses its end.
+    pub fn new(queue: Name, consumer: Name) -> Self {
+        let name = format!("{queue:.115}{DEAD_LETTER_SUFFIX}");
+        Self { dead_letter_queue: Name::new(name).unwrap_or_default(), queue, consumer }
+    }
+}
+
+impl<D: Destination> Forwarder<D> {
+    /// A forwarder that waits on the agent's clock.
+    pub fn new(agent: &Agent, config: ForwardConfig, destination: D) -> Self {
+        let health = Health(agent.report_forwarder(ForwarderStats {
+            queue: config.queue.clone(),
+            consumer: config.consumer.clone(),
+            destination: destination.describe(),
+            ..ForwarderStats::default()
+        }));
+        let backoff = Backoff::standard(&**agent.clock());
+        Self { agent: agent.clone(), config, destination, health, backoff, unsent_from: None }
+    }
+
+    /// Forwards until the agent shuts down, through any failure.
+    ///
+    /// Cancelling it loses nothing: the next one goes on from where the far side stands.
+    pub async fn run(mut self) {
+        let stopping = self.agent.stopping();
+        select(pin!(stopping), pin!(self.keep_trying())).await;
+    }
+
+    async fn keep_trying(&mut self) -> Infallible {
+        loop {
+            let Err(cause) = self.attempt().await;
+            self.destination.close();
+            match cause {
+                Break::Failed(failure) => self.health.pause(&failure),
+                Break::Moved => tracing::warn!(
+                    queue = %self.config.queue,
+                    consumer = %self.config.consumer,
+                    "a forwarder's consumer was moved, deleted or read by another; it is opened again"
+                ),
+            }
+            sleep_for(&**self.agent.clock(), self.backoff.next_delay()).await;
+        }
+    }
+
+    async fn attempt(&mut self) -> Result<Infallible, Break> {
+        let queue = self.agent.create_queue(&self.config.queue).await.map_err(Failure::new)?;
+        let (mut reader, committer) = queue.consumer(&self.config.consumer).await?.into_parts();
+        let unsent_from = *self.unsent_from.get_or_insert(reader.end_at_open());
+        let source = Source {
+            config: self.config.clone(),
+            queue_id: queue.id(),
+            in_doubt: reader.position() < unsent_from,
+            health: self.health.clone(),
+        };
+        let far = self.destination.open(&source).await?;
+        if far.end > unsent_from {
+            // Going on would have the far side take new records for ones that it has.
+            Err(Failure::new(format_args!(
+                "the far side has offset {} from this forwarder, which this queue never sent: the \
+                 data directory is a copy or a backup. Give the forwarder a new consumer name",
+                far.end - 1
+            )))?;
+        }
+        let mut progress = Progress { committer, uncommitted: None };
+        loop {
+            let mut batch = Vec::new();
+            if reader.position() >= end_of(&queue) {
+                progress.commit().await?;
+                self.health.resume();
+                match select(reader.next(), self.destination.idle()).await {
+                    Either::Left((entry, _)) => batch.push(entry.ok_or(Break::Moved)??),
+                    Either::Right((failure, _)) => Err(failure)?,
+                }
+            }
+            fill(&mut batch, &mut reader, end_of(&queue)).await?;
+            let known = batch.partition_point(|entry| entry.offset() < far.start);
+            progress.settle(&batch[..known]);
+            if let Some(Entry::Gap(gap)) = batch.get_mut(known) {
+                gap.from = gap.from.max(far.start);
+            }
+            self.deliver(&batch[known..], &source, &mut progress).await?;
+        }
+    }
+
+    async fn deliver(
+        &mut self,
+        mut entries: &[Entry],
+        source: &Source,
+        progress: &mut Progress,
+    ) -> Result<(), Break> {
+        let Some(last) = entries.last() else { return Ok(progress.commit().await?) };
+        self.unsent_from = self.unsent_from.max(Some(last.offset() + 1));
+        while let Some(first) = entries.first() {
+            let (committed, delivery) =
+                join(progress.commit(), self.destination.deliver(entries)).await;
+            committed?;
+            let count = match (delivery?, first) {
+                (Delivery::Stored(count), _) => {
+                    self.health.0.update(|stats| stats.forwarded += count as u64);
+                    count
+                }
+                (Delivery::Rejected(reason), Entry::Record(record)) => {
+                    dead_letter::store(&self.agent, source, record, &reason).await?;
+                    1
+                }
+                (Delivery::Rejected(reason), Entry::Gap(_)) => Err(Failure::new(reason))?,
+            };
+            let (settled, rest) = entries.split_at(count);
+            progress.settle(settled);
+            entries = rest;
+            self.backoff.reset();
+            self.health.resume();
+        }
+        Ok(())
+    }
+}
+
+impl Progress {
+    fn settle(&mut self, entries: &[Entry]) {
+        self.uncommitted = entries.last().map(Entry::offset).or(self.uncommitted);
+    }
+
+    async fn commit(&mut self) -> Result<(), ReadError> {
+        match self.uncommitted.take() {
+            Some(offset) => self.committer.commit_through(offset).await,
+            None => Ok(()),
+        }
+    }
+}
+
+impl From<Failure> for Break {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+impl From<ReadError> for Break {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::TakenOver => Self::Moved,
+            other => Self::Failed(Failure::new(other)),
+        }
+    }
+}
+
+fn end_of(queue: &Queue) -> u64 {
+    queue.reader(None).end_at_open()
+}
+
+/// Waits for the disk, but never for a record that is not there yet.
+async fn fill(batch: &mut Vec<Entry>, reader: &mut Reader, end: u64) -> Result<(), Break> {
+    let mut bytes = 0;
+    while reader.position() < end && batch.len() < BATCH_ENTRIES && bytes < BATCH_BYTES {
+        let entry = reader.next().await.ok_or(Break::Moved)??;
+        if let Entry::Record(record) = &entry {
+            let labels = record.meta().map(|(key, value)| key.len() + value.len());
+            bytes += record.payload().len() + labels.sum::<usize>();
+        }
+        batch.push(entry);
+    }
+    Ok(())
+}

@@ -1,0 +1,241 @@
+//! Another agent as the destination: a session with a ticket, whose numbers are offsets plus one.
+
+use std::fmt::Write;
+use std::future::{pending, poll_fn};
+use std::ops::Range;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+
+use async_trait::async_trait;
+use futures::FutureExt;
+use futures::future::{BoxFuture, Fuse, FusedFuture};
+
+use super::{Delivery, Destination, Failure, Source};
+use crate::sync::Lock;
+use crate::transport::{Reply, Requests, Status, Transport};
+use crate::wire::MAX_MESSAGE_BYTES;
+use crate::{
+    Clock, Entry, NewRecord, NumberedSender, Record, SendError, Session, SessionConfig,
+    SessionState,
+};
+
+/// The identities of the forwarders that a record has passed, oldest first, with commas between.
+const PATH_KEY: &str = "_forwarded_by";
+const SESSION_KEY: &str = "_origin_session";
+const SEQ_NO_KEY: &str = "_origin_seq_no";
+/// What a gRPC server takes unless it says otherwise.
+const STOCK_REQUEST_LIMIT: usize = 4 << 20;
+/// More than the encoding adds to a request of one record, and to each of its keys.
+const FRAMING: usize = 64;
+const LIMIT_CHANGED: &str = "the agent has changed its size limit";
+
+/// Forwards to an agent, ours or any that speaks the protocol.
+pub struct ToAgent<T, C> {
+    name: String,
+    transport: Arc<T>,
+    clock: Arc<C>,
+    config: SessionConfig,
+    link: Option<Link>,
+}
+
+struct Link {
+    outlet: Outlet,
+    driver: Driver,
+}
+
+/// Turns entries into the session's records.
+struct Outlet {
+    sender: NumberedSender,
+    identity: String,
+    limit: Arc<Lock<Limit>>,
+}
+
+/// The session runs only while the forwarder waits for it.
+struct Driver {
+    session: Fuse<BoxFuture<'static, ()>>,
+    source: Source,
+    reported: (SessionState, u64),
+}
+
+/// A session skips a record that is too large and sends the next, which would take the far side
+/// past a record that is nowhere yet. So this learns the limit first, and holds the session to it.
+struct Measuring<T> {
+    transport: Arc<T>,
+    limit: Arc<Lock<Limit>>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Limit {
+    bytes: Option<usize>,
+    has_changed: bool,
+}
+
+impl<T: Transport, C: Clock> ToAgent<T, C> {
+    /// `name` is for people: an address, say. Unless `config` names a queue, records go to the one
+    /// of the same name. Only the far agent limits a record's size, whatever `config` says.
+    pub fn new(name: impl Into<String>, transport: T, clock: C, config: SessionConfig) -> Self {
+        let (transport, clock) = (Arc::new(transport), Arc::new(clock));
+        let config = SessionConfig { max_record_bytes: usize::MAX, ..config };
+        Self { name: name.into(), transport, clock, config, link: None }
+    }
+
+    fn link(&mut self) -> Result<&mut Link, Failure> {
+        self.link.as_mut().ok_or_else(|| Failure::new(SendError::Closed))
+    }
+}
+
+#[async_trait]
+impl<T: Transport, C: Clock> Destination for ToAgent<T, C> {
+    fn describe(&self) -> String {
+        self.name.clone()
+    }
+
+    async fn open(&mut self, source: &Source) -> Result<Range<u64>, Failure> {
+        let (mut config, identity) = (self.config.clone(), source.identity());
+        config.queue.get_or_insert_with(|| source.queue().clone());
+        config.meta.insert(PATH_KEY.into(), identity.clone());
+        let limit = Arc::<Lock<Limit>>::default();
+        let transport = Measuring { transport: self.transport.clone(), limit: limit.clone() };
+        let ticket = source.ticket().map_err(Failure::new)?;
+        let (sender, session) = Session::with_ticket(transport, self.clock.clone(), config, ticket);
+        let (session, reported) = (session.boxed().fuse(), Default::default());
+        let Link { outlet, driver } = self.link.insert(Link {
+            outlet: Outlet { sender, identity, limit },
+            driver: Driver { session, source: source.clone(), reported },
+        });
+        let last = driver.drive(outlet, outlet.sender.last_seq_no()).await?;
+        Ok(last..last)
+    }
+
+    async fn deliver(&mut self, entries: &[Entry]) -> Result<Delivery, Failure> {
+        let Link { outlet, driver } = self.link()?;
+        driver.drive(outlet, outlet.send(entries)).await
+    }
+
+    async fn idle(&mut self) -> Failure {
+        let Err(failure) = match self.link() {
+            Ok(Link { outlet, driver }) => {
+                driver.drive::<std::convert::Infallible>(outlet, pending()).await
+            }
+            Err(failure) => Err(failure),
+        };
+        failure
+    }
+
+    fn close(&mut self) {
+        self.link = None;
+    }
+}
+
+impl Outlet {
+    async fn send(&self, entries: &[Entry]) -> Result<Delivery, SendError> {
+        let limit = self.limit.lock().bytes.unwrap_or(STOCK_REQUEST_LIMIT);
+        let (mut seq_no, mut fed) = (String::new(), 0);
+        for entry in entries {
+            let (path, range);
+            let mut meta = Vec::with_capacity(8);
+            let record = match entry {
+                Entry::Record(record) => {
+                    meta.extend(record.meta());
+                    match record.meta_value(PATH_KEY) {
+                        Some(passed) if passed.contains(&self.identity) && fed > 0 => break,
+                        Some(passed) if passed.contains(&self.identity) => {
+                            let reason = "it has been through this forwarder: there is a loop";
+                            return Ok(Delivery::Rejected(reason.into()));
+                        }
+                        Some(passed) => {
+                            path = format!("{passed},{}", self.identity);
+                            meta.retain(|label| label.0 != PATH_KEY);
+                            meta.push((PATH_KEY, &path));
+                        }
+                        None => meta.extend(origin(record, &mut seq_no)),
+                    }
+                    NewRecord::new(record.payload()).with_timestamp(record.timestamp())
+                }
+                Entry::Gap(gap) => {
+                    range = format!("{}-{}", gap.from, gap.to);
+                    meta.extend([("_gap", &*range), ("_gap_cause", gap.cause.as_str())]);
+                    NewRecord::new("")
+                }
+            };
+            let (record, number) = (record.with_meta(&meta), entry.offset() + 1);
+            let surely_fits = meta.len() <= NewRecord::MAX_KEYS
+                && record.size() + FRAMING * (1 + meta.len()) <= limit.min(MAX_MESSAGE_BYTES);
+            if surely_fits {
+                self.sender.feed(number, record).await?;
+                fed += 1;
+            } else if fed == 0 {
+                return self.send_alone(number, record).await;
+            } else {
+                break;
+            }
+        }
+        self.sender.flush().await.map(|()| Delivery::Stored(fed))
+    }
+
+    async fn send_alone(&self, number: u64, record: NewRecord<'_>) -> Result<Delivery, SendError> {
+        match self.sender.send(number, record).await {
+            Err(error @ (SendError::TooLarge { .. } | SendError::TooManyKeys(_))) => {
+                Ok(Delivery::Rejected(error.to_string()))
+            }
+            outcome => outcome.map(|()| Delivery::Stored(1)),
+        }
+    }
+}
+
+impl Driver {
+    async fn drive<T>(
+        &mut self,
+        outlet: &Outlet,
+        work: impl Future<Output = Result<T, SendError>>,
+    ) -> Result<T, Failure> {
+        let mut work = pin!(work);
+        poll_fn(|cx| {
+            let _ = self.session.poll_unpin(cx);
+            if outlet.limit.lock().has_changed {
+                return Poll::Ready(Err(Failure::new(LIMIT_CHANGED)));
+            }
+            if let Poll::Ready(outcome) = work.as_mut().poll(cx) {
+                return Poll::Ready(outcome.map_err(Failure::new));
+            }
+            if self.session.is_terminated() {
+                return Poll::Ready(Err(Failure::new("another producer has this forwarder's id")));
+            }
+            self.report(&outlet.sender);
+            Poll::Pending
+        })
+        .await
+    }
+
+    fn report(&mut self, sender: &NumberedSender) {
+        let now = (sender.state(), sender.counters().errors);
+        match &now.0 {
+            SessionState::Stalled(stall) if now != self.reported => {
+                self.source.report_paused(&Failure::new(stall));
+            }
+            SessionState::Connected if matches!(self.reported.0, SessionState::Stalled(_)) => {
+                self.source.report_resumed();
+            }
+            _ => {}
+        }
+        self.reported = now;
+    }
+}
+
+#[async_trait]
+impl<T: Transport> Transport for Measuring<T> {
+    async fn call(&self, path: &'static str, requests: Requests) -> Result<Reply, Status> {
+        let reply = self.transport.call(path, requests).await?;
+        let bytes = reply.max_request_size.unwrap_or(STOCK_REQUEST_LIMIT);
+        let mut limit = self.limit.lock();
+        limit.has_changed |= *limit.bytes.get_or_insert(bytes) != bytes;
+        if limit.has_changed { Err(Status::unavailable(LIMIT_CHANGED)) } else { Ok(reply) }
+    }
+}
+
+fn origin<'a>(record: &'a Record, seq_no: &'a mut String) -> [(&'a str, &'a str); 2] {
+    seq_no.clear();
+    let _ = write!(seq_no, "{}", record.seq_no());
+    [(SESSION_KEY, record.session_id()), (SEQ_NO_KEY, seq_no)]
+}

@@ -1,0 +1,298 @@
+//! Between agents in memory, on the manual clock.
+
+use std::time::Duration;
+
+use ackline::agent::{Access, AgentConfig, ForwarderStats};
+use ackline::forward::{ForwardConfig, Forwarder, ToAgent};
+use ackline::queue::{SeekTo, WhenFull};
+use ackline::testing::{ManualClock, MemoryAgent};
+use ackline::{Name, NewRecord, Queue, Record, SessionConfig};
+use futures::executor::LocalPool;
+use futures::future::RemoteHandle;
+use futures::task::SpawnExt;
+
+struct World {
+    pool: LocalPool,
+    clock: ManualClock,
+}
+
+impl World {
+    fn new() -> Self {
+        Self { pool: LocalPool::new(), clock: ManualClock::default() }
+    }
+
+    fn agent(&self, edit: impl FnOnce(&mut AgentConfig)) -> MemoryAgent {
+        let mut config = AgentConfig::default();
+        edit(&mut config);
+        let (agent, serving) = MemoryAgent::start(&self.clock, config).unwrap();
+        self.pool.spawner().spawn(serving).unwrap();
+        agent
+    }
+
+    fn pair(&self) -> (MemoryAgent, MemoryAgent) {
+        (self.agent(|_| {}), self.agent(|_| {}))
+    }
+
+    /// Dropping the handle kills the forwarder.
+    fn forward(&mut self, near: &MemoryAgent, far: &MemoryAgent) -> RemoteHandle<()> {
+        let to = ToAgent::new("far", far.transport(), self.clock.clone(), SessionConfig::default());
+        let config = ForwardConfig::new(name("logs"), name("out"));
+        let run = Forwarder::new(&near.agent(), config, to).run();
+        let handle = self.pool.spawner().spawn_with_handle(run).unwrap();
+        self.settle();
+        handle
+    }
+
+    fn queue(&mut self, agent: &MemoryAgent) -> Queue {
+        self.pool.run_until(agent.agent().create_queue(&name("logs"))).unwrap()
+    }
+
+    fn append<'a>(
+        &mut self,
+        agent: &MemoryAgent,
+        records: impl IntoIterator<Item = impl Into<NewRecord<'a>>>,
+    ) {
+        let queue = self.queue(agent);
+        self.pool.run_until(queue.append(records)).unwrap();
+        self.settle();
+    }
+
+    fn lag(&mut self, agent: &MemoryAgent) -> u64 {
+        self.queue(agent).stats().consumers[0].lag
+    }
+
+    /// Long enough for any retry.
+    fn settle(&mut self) {
+        for _ in 0..24 {
+            self.pool.run_until_stalled();
+            self.clock.advance(Duration::from_millis(500));
+        }
+        self.pool.run_until_stalled();
+    }
+}
+
+fn name(text: &str) -> Name {
+    Name::new(text).unwrap()
+}
+
+fn texts(agent: &MemoryAgent, queue: &str) -> Vec<String> {
+    let text = |record: &Record| String::from_utf8_lossy(record.payload()).into_owned();
+    agent.stored(queue).iter().map(text).collect()
+}
+
+fn stats(agent: &MemoryAgent) -> ForwarderStats {
+    agent.agent().forwarders().remove(0)
+}
+
+#[test]
+fn a_record_keeps_its_timestamp_metadata_and_origin_over_two_hops() {
+    let mut world = World::new();
+    let ((near, middle), far) = (world.pair(), world.agent(|_| {}));
+    let _hops = (world.forward(&near, &middle), world.forward(&middle, &far));
+    let meta = [("level", "warn"), ("_origin_session", "someone else")];
+    let record = NewRecord::new(b"\0\xff\r\n").with_timestamp(42).with_meta(&meta);
+    let queue = world.queue(&near);
+    world.pool.run_until(queue.append_as("app", 1, [NewRecord::new(""), record])).unwrap();
+    world.settle();
+
+    let (first_hop, arrived) = (&middle.stored("logs")[1], &far.stored("logs")[1]);
+    assert_eq!((arrived.payload(), arrived.timestamp()), (&b"\0\xff\r\n"[..], 42));
+    assert_eq!(arrived.meta_value("level"), Some("warn"));
+    assert_eq!(arrived.meta_value("_origin_session"), Some("app"));
+    assert_eq!(arrived.meta_value("_origin_seq_no"), Some("2"));
+    let path = format!("{},{}", first_hop.session_id(), arrived.session_id());
+    assert_eq!(arrived.meta_value("_forwarded_by"), Some(&*path));
+    assert_eq!((stats(&near).forwarded, stats(&near).errors, world.lag(&near)), (2, 0, 0));
+}
+
+#[test]
+fn the_identity_is_the_same_in_every_release() {
+    use sha2::{Digest, Sha256};
+    let mut world = World::new();
+    let (near, far) = world.pair();
+    let _forwarder = world.forward(&near, &far);
+    world.append(&near, ["a"]);
+    let input = format!("ackline forward 1 forwarder {:016x} out", world.queue(&near).id());
+    let hex: String = Sha256::digest(input).iter().map(|byte| format!("{byte:02x}")).collect();
+    assert_eq!(far.stored("logs")[0].session_id(), &hex[..32]);
+}
+
+#[test]
+fn power_loss_between_the_store_and_the_commit_leaves_one_copy() {
+    let mut world = World::new();
+    let (near, far) = world.pair();
+    let forwarder = world.forward(&near, &far);
+    far.hold_acks(true);
+    world.append(&near, ["a", "b"]);
+    assert_eq!((texts(&far, "logs").len(), world.lag(&near)), (2, 2));
+
+    drop(forwarder);
+    world.settle();
+    near.restart().unwrap();
+    far.restart().unwrap();
+    far.hold_acks(false);
+    let _forwarder = world.forward(&near, &far);
+    world.append(&near, ["c"]);
+    assert_eq!(texts(&far, "logs"), ["a", "b", "c"]);
+    assert_eq!(world.lag(&near), 0);
+}
+
+#[test]
+fn an_absent_or_refusing_agent_pauses_forwarding_and_is_shown() {
+    let mut world = World::new();
+    let (near, far) = world.pair();
+    let _forwarder = world.forward(&near, &far);
+    far.set_reachable(false);
+    world.append(&near, ["a"]);
+    assert!(stats(&near).paused && stats(&near).last_error.unwrap().contains("not connected"));
+
+    far.agent().set_access(Access { shared_secret: Some("key".into()), ..Access::default() });
+    far.set_reachable(true);
+    world.append(&near, ["b"]);
+    assert!(stats(&near).paused && stats(&near).last_error.unwrap().contains("Unauthenticated"));
+    assert_eq!(world.lag(&near), 2);
+
+    far.agent().set_access(Access::default());
+    world.settle();
+    assert_eq!(texts(&far, "logs"), ["a", "b"]);
+    assert!(!stats(&near).paused && stats(&near).last_error.is_some());
+}
+
+#[test]
+fn every_size_around_the_far_limit_arrives_or_is_a_dead_letter() {
+    let mut world = World::new();
+    let near = world.agent(|config| config.max_message_size = 1000);
+    let far = world.agent(|config| config.max_message_size = 1000);
+    let _forwarder = world.forward(&near, &far);
+    let records: Vec<_> = (700..=1000).flat_map(|size| ["x".repeat(size), "-".into()]).collect();
+    world.append(&near, &records);
+
+    let letters = near.stored("logs-dead-letters");
+    let smallest = letters[0].payload().len();
+    assert!(smallest > 900, "{smallest} bytes fit");
+    let (large, small): (Vec<_>, Vec<_>) = records.into_iter().partition(|r| r.len() >= smallest);
+    assert_eq!((texts(&far, "logs"), texts(&near, "logs-dead-letters")), (small, large));
+    let last = letters.last().unwrap();
+    assert!(last.meta_value("_dead_letter_reason").unwrap().contains("limit of 1000"));
+    assert_eq!(last.meta_value("_dead_letter_offset"), Some("600"));
+    assert_eq!((stats(&near).dead_lettered, world.lag(&near)), (letters.len() as u64, 0));
+}
+
+#[test]
+fn a_record_with_no_room_for_more_keys_is_a_dead_letter_with_all_of_them() {
+    let mut world = World::new();
+    let (near, far) = world.pair();
+    let _forwarder = world.forward(&near, &far);
+    let keys: Vec<_> = (0..NewRecord::MAX_KEYS).map(|key| key.to_string()).collect();
+    let meta: Vec<_> = keys.iter().map(|key| (key.as_str(), "v")).collect();
+    world.append(&near, [NewRecord::new("wide").with_meta(&meta), NewRecord::new("next")]);
+    assert_eq!(texts(&far, "logs"), ["next"]);
+    let letter = &near.stored("logs-dead-letters")[0];
+    assert_eq!(letter.meta().filter(|label| label.1 == "v").count(), keys.len());
+}
+
+#[test]
+fn a_dead_letter_is_kept_once_wherever_the_power_fails() {
+    for operations in 0.. {
+        let mut world = World::new();
+        let (near, far) = (world.agent(|_| {}), world.agent(|far| far.max_message_size = 1000));
+        let large = "x".repeat(2000);
+        world.append(&near, ["a", &large, "b"]);
+        near.disk().kill_after(Some(operations));
+        let forwarder = world.forward(&near, &far);
+        let has_survived = !stats(&near).paused;
+        drop(forwarder);
+        world.settle();
+        near.disk().kill_after(None);
+        near.restart().unwrap();
+        let _forwarder = world.forward(&near, &far);
+        assert_eq!(texts(&far, "logs"), ["a", "b"], "after {operations} operations");
+        assert_eq!(texts(&near, "logs-dead-letters"), [large], "after {operations} operations");
+        if has_survived {
+            return assert!(operations > 10);
+        }
+        assert!(operations < 500, "it never gets through");
+    }
+}
+
+#[test]
+fn a_gap_is_passed_on() {
+    let mut world = World::new();
+    let near = world.agent(|config| {
+        (config.queue.max_size, config.queue.when_full) = (256 << 10, WhenFull::DropOldest);
+    });
+    let far = world.agent(|_| {});
+    drop(world.forward(&near, &far));
+    for _ in 0..40 {
+        world.append(&near, ["x".repeat(20_000)]);
+    }
+    let _forwarder = world.forward(&near, &far);
+
+    let (first, arrived) = (near.stored("logs")[0].offset(), far.stored("logs"));
+    assert_eq!(arrived[0].meta_value("_gap"), Some(&*format!("0-{}", first - 1)));
+    assert_eq!(arrived[0].meta_value("_gap_cause"), Some("dropped"));
+    assert_eq!(arrived.len() as u64, 1 + 40 - first);
+}
+
+#[test]
+fn seeking_back_or_deleting_the_consumer_repeats_nothing_and_seeking_ahead_skips() {
+    let mut world = World::new();
+    let (near, far) = world.pair();
+    let forwarder = world.forward(&near, &far);
+    world.append(&near, ["a"]);
+    let (queue, out) = (world.queue(&near), name("out"));
+    world.pool.run_until(queue.seek_consumer(&out, SeekTo::Start)).unwrap();
+    world.append(&near, ["b"]);
+    world.pool.run_until(queue.delete_consumer(&out)).unwrap();
+    world.append(&near, ["c"]);
+    assert_eq!((world.lag(&near), stats(&near).errors), (0, 0));
+
+    drop(forwarder);
+    far.set_reachable(false);
+    world.append(&near, ["skipped"]);
+    let _forwarder = world.forward(&near, &far);
+    world.pool.run_until(queue.seek_consumer(&out, SeekTo::End)).unwrap();
+    far.set_reachable(true);
+    world.append(&near, ["d"]);
+    assert_eq!(texts(&far, "logs"), ["a", "b", "c", "d"]);
+}
+
+#[test]
+fn a_loop_ends_after_one_round() {
+    let mut world = World::new();
+    let (one, other) = world.pair();
+    let _loop = (world.forward(&one, &other), world.forward(&other, &one));
+    world.append(&one, ["a"]);
+    assert_eq!((texts(&one, "logs").len(), texts(&other, "logs").len()), (2, 1));
+    let letter = &one.stored("logs-dead-letters")[0];
+    assert!(letter.meta_value("_dead_letter_reason").unwrap().contains("loop"));
+}
+
+#[test]
+fn a_queue_restored_from_a_backup_pauses_instead_of_losing_new_records() {
+    let mut world = World::new();
+    let ((near, restored), far) = (world.pair(), world.agent(|_| {}));
+    let forwarder = world.forward(&near, &far);
+    for path in near.disk().files() {
+        restored.disk().edit(&path, |bytes| *bytes = near.disk().read(&path).unwrap());
+    }
+    world.append(&near, ["a", "b"]);
+    drop(forwarder);
+
+    restored.restart().unwrap();
+    let _forwarder = world.forward(&restored, &far);
+    world.append(&restored, ["c", "d", "e"]);
+    assert!(stats(&restored).last_error.unwrap().contains("a copy or a backup"));
+    assert_eq!((texts(&far, "logs").len(), world.lag(&restored)), (2, 3));
+}
+
+#[test]
+fn the_forwarder_ends_with_its_agent() {
+    let mut world = World::new();
+    let (near, far) = world.pair();
+    far.set_reachable(false);
+    let forwarder = world.forward(&near, &far);
+    world.pool.run_until(near.agent().shutdown());
+    world.pool.run_until(forwarder);
+    assert_eq!(near.agent().forwarders(), []);
+}
