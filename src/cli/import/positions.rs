@@ -1,0 +1,138 @@
+//! Carries one consumer's position over, by reading the target as that consumer and committing what
+//! it has read in v_queue. It never commits an entry that was not imported: nobody has read that.
+
+use std::cell::Cell;
+use std::pin::pin;
+
+use anyhow::bail;
+use futures::{FutureExt, TryStreamExt, select_biased};
+
+use super::place::Place;
+use super::transfer::Transfer;
+use crate::{Committer, Entry, Name, ReadError, Reader};
+
+pub(super) struct Carrier {
+    old_name: String,
+    name: Name,
+    reader: Reader,
+    committer: Committer,
+    /// The first imported record that the consumer has not read, which `reader` has yielded.
+    unread: Option<Place>,
+    committed: u64,
+    /// The offset after the last record that it is known to have read in v_queue.
+    due: u64,
+    /// The offset of the first entry that was not imported.
+    foreign: Option<u64>,
+    /// It starts at the oldest record of a queue that has deleted some, and has seen no record yet.
+    may_be_late: bool,
+}
+
+impl Carrier {
+    /// Makes the consumer, which from then on keeps its records from being deleted.
+    pub(super) async fn open(
+        transfer: &Transfer<'_>,
+        old_name: &str,
+        name: Name,
+    ) -> anyhow::Result<Self> {
+        let (client, queue) = (&transfer.run.client, &transfer.target);
+        let (reader, committer) = client.consumer(queue, &name).await?.into_parts();
+        let start = reader.position();
+        let may_be_late = start > 0 && start == client.reader(queue, None).await?.position();
+        Ok(Self {
+            old_name: old_name.into(),
+            name,
+            reader,
+            committer,
+            unread: None,
+            committed: start,
+            due: start,
+            foreign: None,
+            may_be_late,
+        })
+    }
+
+    /// Keeps up with the consumer until `end` is set to the target's last end, and says where it
+    /// stands then.
+    pub(super) async fn run(mut self, transfer: &Transfer<'_>, end: &Cell<Option<u64>>) -> String {
+        let (name, report) = (self.name.clone(), transfer.report);
+        match self.follow(transfer, end).await {
+            Ok(()) if self.committed < self.due => report.problem(format_args!(
+                "consumer {name} stays at offset {}, as it has not read the entries there that \
+                 were not imported; its old position is offset {}, and `ackline consumer seek` \
+                 moves it",
+                self.committed, self.due
+            )),
+            Ok(()) => {}
+            Err(error) if matches!(error.downcast_ref(), Some(ReadError::TakenOver)) => {
+                report.note(format_args!("consumer {name} is left to whoever has taken it over"));
+            }
+            Err(error) => report.problem(format_args!("consumer {name}: {error:#}")),
+        }
+        format!("  consumer {name} is at offset {}", self.committed)
+    }
+
+    async fn follow(
+        &mut self,
+        transfer: &Transfer<'_>,
+        end: &Cell<Option<u64>>,
+    ) -> anyhow::Result<()> {
+        loop {
+            let end = end.get();
+            let position = transfer.files().position_of(&self.old_name);
+            let mut tick = pin!(transfer.run.tick().fuse());
+            let has_arrived = match position {
+                Ok(position) => select_biased! {
+                    () = tick => false,
+                    read = self.read_up_to(position, end, transfer).fuse() => read.map(|()| true)?,
+                },
+                Err(error) if end.is_some() => bail!("{error:#}, so it is not moved"),
+                // Its consumer may be about to write it again.
+                Err(_) => true,
+            };
+            let allowed = self.due.min(self.foreign.unwrap_or(u64::MAX));
+            if allowed > self.committed {
+                self.committer.commit_through(allowed - 1).await?;
+                self.committed = allowed;
+            }
+            match (has_arrived, end) {
+                (true, Some(_)) => return Ok(()),
+                (true, None) => tick.await,
+                (false, _) => {}
+            }
+        }
+    }
+
+    /// Cancelling it loses nothing.
+    async fn read_up_to(
+        &mut self,
+        position: Place,
+        end: Option<u64>,
+        transfer: &Transfer<'_>,
+    ) -> anyhow::Result<()> {
+        loop {
+            if self.unread.take_if(|place| *place < position).is_some() {
+                self.due = self.reader.position();
+            }
+            let offset = self.reader.position();
+            if self.unread.is_some() || end.is_some_and(|end| offset >= end) {
+                return Ok(());
+            }
+            self.unread = match self.reader.try_next().await? {
+                Some(Entry::Record(record)) => Place::of(&record),
+                Some(Entry::Gap(_)) => None,
+                None => bail!("its stream has ended"),
+            };
+            let Some(place) = self.unread else {
+                self.foreign.get_or_insert(offset);
+                continue;
+            };
+            if std::mem::take(&mut self.may_be_late) && position < place {
+                transfer.report.problem(format_args!(
+                    "consumer {} is at {position} in v_queue, but the agent has deleted the \
+                     records before {place}",
+                    self.name
+                ));
+            }
+        }
+    }
+}

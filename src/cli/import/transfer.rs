@@ -1,0 +1,164 @@
+//! One queue's way to the agent.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use futures::channel::mpsc;
+use futures::future::{self, try_join};
+use futures::{FutureExt, StreamExt, select_biased, stream};
+
+use super::layout::QueueFiles;
+use super::part::Payload;
+use super::place::{self, Place};
+use super::positions::Carrier;
+use super::report::Report;
+use super::source::Source;
+use super::{Run, resume, watch};
+use crate::wire::{MAX_MESSAGE_BYTES, SESSION_PATH};
+use crate::{Name, NewRecord, NumberedSender, Session, SessionConfig};
+
+/// Several queues move at once.
+const BYTE_BUDGET: usize = 4 << 20;
+
+pub(super) struct Transfer<'a> {
+    pub(super) run: &'a Run<'a>,
+    pub(super) report: &'a Report,
+    pub(super) target: Name,
+    files: RefCell<QueueFiles>,
+}
+
+impl<'a> Transfer<'a> {
+    pub(super) fn new(
+        run: &'a Run<'a>,
+        files: QueueFiles,
+        target: Name,
+        report: &'a Report,
+    ) -> Self {
+        Self { run, report, target, files: files.into() }
+    }
+
+    pub(super) fn files(&self) -> std::cell::Ref<'_, QueueFiles> {
+        self.files.borrow()
+    }
+
+    /// Cancelling it is as safe as killing the process.
+    pub(super) async fn run(&self) -> anyhow::Result<()> {
+        let config = SessionConfig {
+            queue: Some(self.target.clone()),
+            secret: self.run.secret.clone(),
+            max_record_bytes: MAX_MESSAGE_BYTES,
+            byte_budget: BYTE_BUDGET,
+            ..SessionConfig::default()
+        };
+        let (transport, clock) = (self.run.transport.clone(), self.run.clock.clone());
+        let (sender, session) = Session::with_ticket(transport, clock, config, place::ticket()?);
+        select_biased! {
+            never = session.then(|()| future::pending()).fuse() => never,
+            done = self.import(&sender).fuse() => done,
+            error = watch::until_hopeless(&sender, self.run, self.report).fuse() => Err(error),
+        }
+    }
+
+    async fn import(&self, sender: &NumberedSender) -> anyhow::Result<()> {
+        // First, as it makes the queue and ends the call of an import that was killed.
+        let remembered = Place::from_seq_no(sender.last_seq_no().await?);
+        let max_message_size = self.ask_max_message_size().await;
+        let target = self.run.client.reader(&self.target, None).await?;
+        let queue_id = target.queue_id();
+        let mut source = Source::new(self.list_again()?, max_message_size, self.report);
+        source.files().check_order()?;
+        resume::skip_imported(&mut source, target, remembered, self.run.args.trust, self.report)
+            .await?;
+
+        let ((opened, carriers), end) = (mpsc::unbounded::<Carrier>(), Cell::new(None));
+        let carrying = carriers.map(|carrier| carrier.run(self, &end)).buffer_unordered(usize::MAX);
+        let sending = async {
+            let stopped_at = self.send_all(&mut source, sender, opened).await?;
+            sender.flush().await?;
+            let target = self.run.client.reader(&self.target, None).await?;
+            ensure!(target.queue_id() == queue_id, "the target was replaced meanwhile; run again");
+            end.set(Some(target.end_at_open()));
+            Ok(stopped_at)
+        };
+        let (stopped_at, mut consumers) =
+            try_join(sending, carrying.collect::<Vec<_>>().map(Ok)).await?;
+
+        let records = sender.counters().acknowledged.records;
+        consumers.sort();
+        consumers.insert(0, format!("{}: {records} new records", self.target));
+        self.report.print(consumers.join("\n"))?;
+        sender.close(Duration::from_secs(1)).await?;
+        stopped_at.map_or(Ok(()), Err)
+    }
+
+    /// Returns why it stopped early, if what was sent until then is still to be settled.
+    async fn send_all(
+        &self,
+        source: &mut Source<'_>,
+        sender: &NumberedSender,
+        opened: mpsc::UnboundedSender<Carrier>,
+    ) -> anyhow::Result<Option<anyhow::Error>> {
+        let (mut seen, mut names) = (BTreeSet::new(), BTreeSet::new());
+        loop {
+            let is_last_round = !self.run.is_following.get();
+            source.refresh(self.list_again()?)?;
+            // Before any record, since those that the others have committed may be deleted.
+            let consumers = source.files().consumers.clone();
+            for old_name in consumers.iter().filter(|&name| seen.insert(name.clone())) {
+                match self.run.args.new_name(old_name, &mut names) {
+                    Ok(name) => {
+                        drop(opened.unbounded_send(Carrier::open(self, old_name, name).await?))
+                    }
+                    Err(error) => self.report.problem(format_args!("a consumer: {error}")),
+                }
+            }
+            while let Some(item) = source.next()? {
+                match item.content {
+                    Ok(payload) => feed(sender, item.place, payload).await?,
+                    Err(fault) if fault.can_be_mended() && !self.run.args.keep_going => {
+                        let advice = "mend that and run again, or leave it out with --keep-going";
+                        return Ok(Some(anyhow!("{}: {fault}; {advice}", item.place)));
+                    }
+                    Err(fault) => self.report.left_out(item.place, fault),
+                }
+                self.report.progress(item.end - item.place.position);
+            }
+            if is_last_round {
+                source.report_tail();
+                return Ok(None);
+            }
+            // It also tells of records that an agent with a lowered limit has refused.
+            sender.flush().await?;
+            self.run.tick().await;
+        }
+    }
+
+    fn list_again(&self) -> anyhow::Result<QueueFiles> {
+        let name = self.files().name.clone();
+        let files = self.run.listing()?.get(&name).cloned().context("its files are gone")?;
+        self.files.replace(files.clone());
+        Ok(files)
+    }
+
+    /// A session learns the limit too, but refuses a record only once later ones are on their way.
+    async fn ask_max_message_size(&self) -> usize {
+        loop {
+            // A proxy may hold the headers back until the call has a message or ends.
+            let call = self.run.transport.call(SESSION_PATH, stream::empty().boxed());
+            if let Ok(reply) = call.await {
+                return reply.max_request_size.unwrap_or(super::DEFAULT_MAX_MESSAGE_SIZE);
+            }
+            self.run.tick().await;
+        }
+    }
+}
+
+async fn feed(sender: &NumberedSender, place: Place, payload: Payload) -> anyhow::Result<()> {
+    let (part, position) = (place.part.to_string(), place.position.to_string());
+    let meta = [("_v_queue_part", &*part), ("_v_queue_position", &*position), ("_type", "object")];
+    let meta = if payload.is_object { &meta[..] } else { &meta[..2] };
+    sender.feed(place.seq_no()?, NewRecord::from(payload.bytes).with_meta(meta)).await?;
+    Ok(())
+}
