@@ -17,6 +17,8 @@ use super::inode::Inode;
 use crate::queue::{BLOCK_BYTES, DirEntry, File, FileSystem, OpenMode};
 use crate::sync::Lock;
 
+const FULL_SIZE: u64 = 1 << 40;
+
 /// A fake disk, whose choices follow from a seed. Clones share it.
 #[derive(Clone)]
 pub struct MemoryDisk(Arc<Lock<State>>);
@@ -64,7 +66,7 @@ impl MemoryDisk {
             durable_entries: Entries::new(),
             locks: BTreeMap::new(),
             random: fastrand::Rng::with_seed(seed),
-            capacity: 1 << 40,
+            capacity: FULL_SIZE,
             process: 0,
             operations: 0,
             dies_at: None,
@@ -107,7 +109,7 @@ impl MemoryDisk {
         self.0.lock().operations
     }
 
-    /// Kills the process just before it has tried `count` more operations and one. `None` cancels.
+    /// Kills the process at the operation that follows the next `count`. `None` cancels that.
     pub fn kill_after(&self, count: Option<u64>) {
         let mut state = self.0.lock();
         state.dies_at = count.map(|count| state.operations + count + 1);
@@ -128,6 +130,13 @@ impl MemoryDisk {
     /// Sets the size of the disk, which may be less than is in use.
     pub fn set_capacity(&self, bytes: u64) {
         self.0.lock().capacity = bytes;
+    }
+
+    /// Cancels every fault that is still to come, and gives the disk its full size again.
+    pub fn heal(&self) {
+        let mut state = self.0.lock();
+        state.failing.clear();
+        (state.dies_at, state.failing_syncs, state.capacity) = (None, 0, FULL_SIZE);
     }
 
     /// The bytes in use, in whole blocks.
