@@ -1,5 +1,8 @@
 //! Threads for blocking work, and a clock that needs no runtime.
 
+pub(crate) mod own;
+pub(crate) mod park;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, MutexGuard, PoisonError};
@@ -48,6 +51,11 @@ struct Board {
     idle: usize,
 }
 
+/// Starts a thread on which everything is ackline's own work.
+pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+    std::thread::Builder::new().name(name.into()).spawn(|| own::as_own_work(work)).map(drop)
+}
+
 impl Workers for Threads {
     fn run(&self, job: Job) {
         let mut board = self.0.board.lock();
@@ -88,8 +96,7 @@ impl Threads {
             return;
         }
         let crew = self.0.clone();
-        let thread = std::thread::Builder::new().name("ackline-worker".into());
-        if let Err(error) = thread.spawn(move || crew.work()) {
+        if let Err(error) = spawn("ackline-worker", move || crew.work()) {
             tracing::error!(%error, "cannot start a thread; its work waits for the next one");
             let mut board = self.0.board.lock();
             board.threads -= 1;

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::executor::block_on;
-use once_cell::race::OnceBox;
-
+use super::fork::PerProcess;
 use super::{
     Counters, Receipt, SendError, Sender, Session, SessionConfig, SessionState, TryFeedError,
 };
 use crate::NewRecord;
 use crate::clock::Clock;
+use crate::threads::{self, park::wait};
 use crate::transport::Transport;
 
 /// A [`Sender`] whose methods block, and whose session runs on a thread of its own.
@@ -25,13 +24,7 @@ type Start = dyn Fn(SessionConfig) -> Result<Sender, SendError> + Send + Sync;
 struct Family {
     start: Box<Start>,
     config: SessionConfig,
-    first: Generation,
-}
-
-/// The sender of one process. A child adds its own without a lock, as it may inherit any locked.
-struct Generation {
-    sender: Sender,
-    child: OnceBox<Generation>,
+    senders: PerProcess<Sender>,
 }
 
 impl BlockingSender {
@@ -46,14 +39,10 @@ impl BlockingSender {
         let start = move |config| {
             let (transport, clock) = parts();
             let (sender, session) = Session::new(transport, clock, config);
-            let thread = std::thread::Builder::new().name("ackline-session".into());
-            thread
-                .spawn(|| block_on(session))
-                .map_err(|error| SendError::NoThread(error.kind()))?;
-            Ok(sender)
+            run_on_thread(session).map(|()| sender)
         };
-        let first = Generation { sender: start(config.clone())?, child: OnceBox::new() };
-        Ok(Self(Arc::new(Family { start: Box::new(start), config, first })))
+        let senders = PerProcess::new(start(config.clone())?);
+        Ok(Self(Arc::new(Family { start: Box::new(start), config, senders })))
     }
 
     /// Queues a record, blocking only for room in the byte budget.
@@ -96,40 +85,28 @@ impl BlockingSender {
 
     /// This process's async handle.
     pub fn sender(&self) -> Result<&Sender, SendError> {
-        let mut generation = &self.0.first;
-        while generation.sender.mailbox().is_err() {
-            generation = generation.child.get_or_try_init(|| {
-                let config = SessionConfig { session_id: None, ..self.0.config.clone() };
-                let sender = (self.0.start)(config)?;
-                Ok::<_, SendError>(Box::new(Generation { sender, child: OnceBox::new() }))
-            })?;
-        }
-        Ok(&generation.sender)
+        let Family { start, config, senders } = &*self.0;
+        senders.get_or_make(|| start(config.for_child()))
     }
 }
 
-/// Blocks on `future`. Unlike `block_on`, it may be called from within an executor.
-fn wait<T>(future: impl Future<Output = T>) -> T {
-    use std::task::{Context, Poll, Wake, Waker};
-
-    struct Unpark(std::thread::Thread);
-
-    impl Wake for Unpark {
-        fn wake(self: Arc<Self>) {
-            self.0.unpark();
-        }
+impl std::fmt::Debug for BlockingSender {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("BlockingSender").field(&self.0.senders.get()).finish()
     }
+}
 
-    let mut future = std::pin::pin!(future);
-    // Most calls need not wait, and so need no waker.
-    if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
-        return output;
+impl SessionConfig {
+    /// The same, but for a fixed id, which stays the parent's.
+    pub(crate) fn for_child(&self) -> Self {
+        Self { session_id: None, ..self.clone() }
     }
-    let waker = Waker::from(Arc::new(Unpark(std::thread::current())));
-    loop {
-        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
-            Poll::Ready(output) => return output,
-            Poll::Pending => std::thread::park(),
-        }
-    }
+}
+
+/// Runs a session on a thread of its own.
+pub(crate) fn run_on_thread(
+    session: impl Future<Output = ()> + Send + 'static,
+) -> Result<(), SendError> {
+    threads::spawn("ackline-session", || wait(session))
+        .map_err(|error| SendError::NoThread(error.kind()))
 }

@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use once_cell::race::OnceBox;
+
 use super::SendError;
 
 static FORKS: AtomicU64 = AtomicU64::new(0);
@@ -13,6 +15,36 @@ pub(super) struct ProcessLocal<T> {
     /// `None` only while being dropped.
     value: Option<T>,
     forks: u64,
+}
+
+/// A value of which each process has its own. A child adds one without a lock, as it may inherit
+/// any locked.
+pub(crate) struct PerProcess<T> {
+    value: ProcessLocal<T>,
+    descendant: OnceBox<Self>,
+}
+
+impl<T> PerProcess<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self { value: ProcessLocal::new(value), descendant: OnceBox::new() }
+    }
+
+    /// This process's value, if it has made one.
+    pub(crate) fn get(&self) -> Option<&T> {
+        self.value.get().ok().or_else(|| self.descendant.get()?.get())
+    }
+
+    /// Threads that race may each call `make`. One value is kept, and the others are dropped.
+    pub(crate) fn get_or_make<E>(&self, make: impl Fn() -> Result<T, E>) -> Result<&T, E> {
+        let mut generation = self;
+        loop {
+            if let Ok(value) = generation.value.get() {
+                return Ok(value);
+            }
+            let make = || make().map(|value| Box::new(Self::new(value)));
+            generation = generation.descendant.get_or_try_init(make)?;
+        }
+    }
 }
 
 impl<T> ProcessLocal<T> {
