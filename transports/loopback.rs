@@ -9,6 +9,7 @@ use futures::channel::{mpsc, oneshot};
 use futures::future::select;
 use futures::{SinkExt, StreamExt, stream};
 
+use crate::threads::own::OwnWork;
 use crate::transport::{Inbound, Listener, Reply, Requests, Service, Status, Transport};
 
 /// Dials the listener that it was made with.
@@ -55,7 +56,7 @@ impl Transport for LoopbackTransport {
 #[async_trait]
 impl Listener for LoopbackListener {
     async fn serve(self, service: Arc<dyn Service>) -> io::Result<()> {
-        self.0.for_each_concurrent(None, |dial| answer(&*service, dial)).await;
+        OwnWork::serving(self.0.for_each_concurrent(None, |dial| answer(&*service, dial))).await;
         Ok(())
     }
 }

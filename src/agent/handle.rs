@@ -70,6 +70,7 @@ impl Agent {
         mut config: AgentConfig,
         clock: impl Clock,
     ) -> Result<Self, AgentError> {
+        crate::threads::own::note_agent_here();
         config.max_message_size = config.max_message_size.min(MAX_MESSAGE_BYTES);
         let (disk, dir) = (storage.clone(), config.data_directory.clone());
         let (dir_lock, names) = storage.unblock(move || Ok(claim(&disk, &dir))).await??;

@@ -1,11 +1,11 @@
 //! The producer's side. A record goes from the [`Sender`] through the mailbox to the driver,
 //! which is the [`Session`] future, and stays in the machine's outbox until it is acknowledged.
 
-mod blocking;
+pub(crate) mod blocking;
 mod config;
 mod driver;
 mod error;
-mod fork;
+pub(crate) mod fork;
 mod identity;
 mod machine;
 mod mailbox;

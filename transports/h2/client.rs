@@ -13,6 +13,7 @@ use http::header::{CONTENT_TYPE, TE};
 use super::link::{Pinger, poll_chunk, poll_room};
 use super::status;
 use crate::buffers::Pool;
+use crate::threads::own::own_call;
 use crate::transport::{Inbound, Reply, Requests, Status, Transport};
 use crate::transports::net::framing::{Framed, deframe, frame};
 use crate::transports::net::headers::{self, GRPC_CONTENT, MAX_HEADER_BYTES};
@@ -52,6 +53,12 @@ impl<R: Runtime> H2Transport<R> {
 #[async_trait]
 impl<R: Runtime> Transport for H2Transport<R> {
     async fn call(&self, path: &'static str, requests: Requests) -> Result<Reply, Status> {
+        own_call(self.open(path, requests)).await
+    }
+}
+
+impl<R: Runtime> H2Transport<R> {
+    async fn open(&self, path: &'static str, requests: Requests) -> Result<Reply, Status> {
         let dialer = self.0.clone();
         let socket = dialer.connect().await?;
         let due = socket.ping_due();

@@ -10,6 +10,7 @@ use futures::stream::{self, StreamExt};
 use super::liveness::Watched;
 use super::{Address, Bound, Runtime};
 use crate::clock::sleep_for;
+use crate::threads::own::OwnWork;
 
 /// On one connection.
 pub(crate) const MAX_STREAMS: u32 = 1024;
@@ -100,7 +101,7 @@ impl<R: Runtime> Acceptor<R> {
             .await;
             taken[tier].fetch_sub(1, Ordering::Relaxed);
         });
-        connections.await;
+        OwnWork::serving(connections).await;
         Ok(())
     }
 }

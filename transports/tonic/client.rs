@@ -15,6 +15,7 @@ use tonic::transport::Endpoint;
 use super::TokioClock;
 use super::codec::Verbatim;
 use super::runtime::task_scope;
+use crate::threads::own::own_call;
 use crate::transport::{Code, Reply, Requests, Status, Transport};
 use crate::transports::Address;
 use crate::transports::net::framing::MAX_FRAMED_BYTES;
@@ -46,6 +47,12 @@ impl TonicTransport {
 #[async_trait]
 impl Transport for TonicTransport {
     async fn call(&self, path: &'static str, requests: Requests) -> Result<Reply, Status> {
+        own_call(self.open(path, requests)).await
+    }
+}
+
+impl TonicTransport {
+    async fn open(&self, path: &'static str, requests: Requests) -> Result<Reply, Status> {
         let dialer = self.0.clone();
         let socket = dialer.connect().await?;
         let (scope, executor) = task_scope();

@@ -11,6 +11,7 @@ use futures::future::{FutureExt, Shared, select};
 use futures::stream::BoxStream;
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 
+use crate::threads::own::OwnWork;
 use crate::transports::net::accept_loop;
 use crate::transports::{Address, Bound, Io, Runtime};
 use crate::{Clock, Sleep};
@@ -85,6 +86,6 @@ pub(super) fn task_scope() -> (TaskScope, ScopedExecutor) {
 
 impl<F: Future<Output: Send> + Send + 'static> hyper::rt::Executor<F> for ScopedExecutor {
     fn execute(&self, task: F) {
-        tokio::spawn(select(self.0.clone(), Box::pin(task)).map(drop));
+        tokio::spawn(OwnWork::new(select(self.0.clone(), Box::pin(task)).map(drop)));
     }
 }

@@ -22,6 +22,7 @@ use super::client::NEVER;
 use super::codec::Verbatim;
 use super::runtime::task_scope;
 use crate::buffers::Pool;
+use crate::threads::own::OwnWork;
 use crate::transport::{Listener, Service, Status};
 use crate::transports::Address;
 use crate::transports::net::framing::deframe;
@@ -76,7 +77,7 @@ async fn serve_connection(accepted: Accepted, service: Arc<dyn Service>, pool: P
         .serve_connection(TokioIo::new(accepted.socket), hyper::service::service_fn(answer));
     // A task of its own lets connections use every thread, and keeps a panic to one of them.
     let (connection, ended) = AssertUnwindSafe(connection).catch_unwind().remote_handle();
-    executor.execute(connection);
+    executor.execute(OwnWork::serving(connection));
     if let Ok(Err(error)) = ended.await {
         tracing::debug!(%error, "a connection failed");
     }
