@@ -2,11 +2,16 @@
 
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-struct Unpark(Thread);
+struct Unpark {
+    thread: Thread,
+    /// Code that parks within a poll, as a channel does, may use up the thread's own token.
+    is_woken: AtomicBool,
+}
 
 pub(crate) fn wait<T>(future: impl Future<Output = T>) -> T {
     let mut future = pin!(future);
@@ -23,17 +28,26 @@ pub(crate) fn wait_for<F: Future>(timeout: Duration, mut future: Pin<&mut F>) ->
     if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
         return Some(output);
     }
-    let (waker, started) = (Waker::from(Arc::new(Unpark(thread::current()))), Instant::now());
+    let unpark = Arc::new(Unpark { thread: thread::current(), is_woken: AtomicBool::new(false) });
+    let (waker, started) = (Waker::from(unpark.clone()), Instant::now());
     loop {
-        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
-            Poll::Ready(output) => return Some(output),
-            Poll::Pending => thread::park_timeout(timeout.checked_sub(started.elapsed())?),
+        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            return Some(output);
+        }
+        loop {
+            let left = timeout.checked_sub(started.elapsed())?;
+            if unpark.is_woken.swap(false, Ordering::Acquire) {
+                break;
+            }
+            thread::park_timeout(left);
         }
     }
 }
 
 impl Wake for Unpark {
     fn wake(self: Arc<Self>) {
-        self.0.unpark();
+        if !self.is_woken.swap(true, Ordering::Release) {
+            self.thread.unpark();
+        }
     }
 }
