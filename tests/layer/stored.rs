@@ -1,0 +1,48 @@
+//! What an agent's process has stored.
+#![allow(dead_code, reason = "each test binary uses a part")]
+
+use ackline::transports::h2::{H2Transport, Standalone};
+use ackline::{Client, Entry, ReadError, Record};
+use futures::TryStreamExt;
+use serde_json::Value;
+
+use crate::process::AgentProcess;
+
+pub(crate) fn parts(address: &str) -> (H2Transport<Standalone>, Standalone) {
+    let runtime = Standalone::default();
+    (H2Transport::new(runtime.clone(), address.parse().unwrap()), runtime)
+}
+
+/// None, if there is no such queue yet.
+pub(crate) fn records(agent: &AgentProcess, queue: &str) -> Vec<Record> {
+    let (transport, clock) = parts(&agent.address);
+    let entries: Result<Vec<Entry>, ReadError> = futures::executor::block_on(async {
+        let reader = Client::new(transport, clock).reader(queue, None).await?;
+        reader.up_to_present().try_collect().await
+    });
+    let record = |entry| match entry {
+        Entry::Record(record) => record,
+        Entry::Gap(gap) => panic!("{gap}"),
+    };
+    match entries {
+        Err(error) if error.to_string().contains("no queue named") => Vec::new(),
+        entries => entries.unwrap().into_iter().map(record).collect(),
+    }
+}
+
+pub(crate) fn json(record: &Record) -> Value {
+    serde_json::from_slice(record.payload()).unwrap()
+}
+
+pub(crate) fn events(agent: &AgentProcess) -> Vec<Value> {
+    records(agent, "default").iter().map(json).collect()
+}
+
+pub(crate) fn messages(events: &[Value]) -> Vec<&str> {
+    events.iter().map(|event| event["fields"]["message"].as_str().unwrap()).collect()
+}
+
+/// The field `name` of the events that have it.
+pub(crate) fn numbers(events: &[Value], name: &str) -> Vec<u64> {
+    events.iter().filter_map(|event| event["fields"][name].as_u64()).collect()
+}
