@@ -2,6 +2,7 @@
 
 pub(crate) mod own;
 pub(crate) mod park;
+mod spawn;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use futures::task::AtomicWaker;
 
+pub(crate) use self::spawn::spawn;
 use crate::clock::{self, Clock, Sleep};
 use crate::sync::Lock;
 
@@ -49,11 +51,6 @@ struct Board {
     serial: u64,
     threads: usize,
     idle: usize,
-}
-
-/// Starts a thread on which everything is ackline's own work.
-pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
-    std::thread::Builder::new().name(name.into()).spawn(|| own::as_own_work(work)).map(drop)
 }
 
 impl Workers for Threads {
@@ -96,7 +93,7 @@ impl Threads {
             return;
         }
         let crew = self.0.clone();
-        if let Err(error) = spawn("ackline-worker", move || crew.work()) {
+        if let Err(error) = spawn(c"ackline-worker", move || crew.work()) {
             tracing::error!(%error, "cannot start a thread; its work waits for the next one");
             let mut board = self.0.board.lock();
             board.threads -= 1;

@@ -107,6 +107,6 @@ impl SessionConfig {
 pub(crate) fn run_on_thread(
     session: impl Future<Output = ()> + Send + 'static,
 ) -> Result<(), SendError> {
-    threads::spawn("ackline-session", || wait(session))
+    threads::spawn(c"ackline-session", || wait(session))
         .map_err(|error| SendError::NoThread(error.kind()))
 }

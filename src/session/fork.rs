@@ -84,6 +84,11 @@ impl<T> Drop for ProcessLocal<T> {
     }
 }
 
+/// Whether this process was forked from one that had made a session.
+pub(crate) fn is_forked_child() -> bool {
+    FORKS.load(Ordering::Relaxed) > 0
+}
+
 /// Comparing process ids would cost a system call for each record. A `Once` could be inherited
 /// half done, and registering twice is harmless.
 #[inline]
