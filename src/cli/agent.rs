@@ -80,7 +80,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
         stack: args.transport.or(file.transport).unwrap_or_default(),
         grpc: grpc.cloned().unwrap_or_else(|| vec![Address::default()]),
         http: http.unwrap_or_else(|| std::net::SocketAddr::from(DEFAULT_HTTP).into()),
-        auth_is_off: args.no_auth || file.auth_enabled == Some(false),
+        auth_is_off: args.turns_auth_off(&file),
         tls: args.tls.over(&file.tls)?.as_ref().map(ServerTls::load).transpose()?,
         args,
     };
@@ -93,6 +93,10 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 impl Args {
+    fn turns_auth_off(&self, file: &ConfigFile) -> bool {
+        self.no_auth || file.auth_enabled == Some(false)
+    }
+
     fn load_file(&self) -> anyhow::Result<ConfigFile> {
         Ok(self.config.as_deref().map(ConfigFile::load).transpose()?.unwrap_or_default())
     }
@@ -150,6 +154,10 @@ impl Setup {
 
     fn reload(&self, agent: &Agent) -> anyhow::Result<()> {
         let file = self.args.load_file()?;
+        ensure!(
+            self.args.turns_auth_off(&file) == self.auth_is_off,
+            "turning authentication on or off takes a restart"
+        );
         let access = self.access(&file)?;
         ensure!(
             !access.is_open() || agent.access().is_open(),

@@ -41,8 +41,12 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 pub fn free_address() -> String {
     static TRIED: AtomicU16 = AtomicU16::new(0);
     let first = (std::process::id() % 100 * 200) as u16;
-    let candidates = (0..20_000).map(|_| 10_000 + (first + TRIED.fetch_add(1, Ordering::Relaxed)) % 20_000);
-    candidates.map(|port| format!("127.0.0.1:{port}")).find(|address| TcpListener::bind(address).is_ok()).unwrap()
+    let candidates =
+        (0..20_000).map(|_| 10_000 + (first + TRIED.fetch_add(1, Ordering::Relaxed)) % 20_000);
+    candidates
+        .map(|port| format!("127.0.0.1:{port}"))
+        .find(|address| TcpListener::bind(address).is_ok())
+        .unwrap()
 }
 
 /// The binary, kept apart from the user's secret and state.
@@ -55,7 +59,12 @@ pub fn ackline(dir: &Path) -> Command {
 
 /// Runs a command to its end, with `input` on its standard input.
 pub fn run(command: &mut Command, input: &[u8]) -> Output {
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     let mut stdin = child.stdin.take().unwrap();
     std::thread::scope(|scope| {
         // The command may end without reading it.
@@ -66,7 +75,12 @@ pub fn run(command: &mut Command, input: &[u8]) -> Output {
 
 /// The standard output of a command that must have succeeded.
 pub fn succeeded(output: Output) -> String {
-    assert!(output.status.success(), "{}: {}", output.status, String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{}: {}",
+        output.status,
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8(output.stdout).unwrap()
 }
 
@@ -93,7 +107,8 @@ impl Running {
     /// A number from `/proc/PID/status`, such as `VmHWM` in KiB or `Threads`.
     pub fn status_field(&self, name: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.0.id())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap();
+        let line =
+            status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap();
         line.split_whitespace().next().unwrap().parse().unwrap()
     }
 }
@@ -115,9 +130,19 @@ impl AgentProcess {
 
     /// As `start`, but it runs only after `restart`.
     pub fn prepare(flags: &[&str], config: &str) -> Self {
-        let (dir, address, http_address) = (TempDir::new().unwrap(), free_address(), free_address());
+        let (dir, address, http_address) =
+            (TempDir::new().unwrap(), free_address(), free_address());
         fs::write(dir.path().join("agent.toml"), config).unwrap();
-        let fixed = ["--data-dir", "data", "--config", "agent.toml", "--grpc", &address, "--http", &http_address];
+        let fixed = [
+            "--data-dir",
+            "data",
+            "--config",
+            "agent.toml",
+            "--grpc",
+            &address,
+            "--http",
+            &http_address,
+        ];
         let args = fixed.iter().chain(flags).map(ToString::to_string).collect();
         Self { process: None, dir, address, http_address, args }
     }
@@ -126,7 +151,8 @@ impl AgentProcess {
     pub fn restart(&mut self) {
         self.kill();
         let log = File::options().create(true).append(true).open(self.path("agent.log")).unwrap();
-        let mut process = Running::spawn(ackline(self.dir.path()).arg("agent").args(&self.args).stderr(log));
+        let mut process =
+            Running::spawn(ackline(self.dir.path()).arg("agent").args(&self.args).stderr(log));
         wait_until("the agent to listen", || {
             assert!(process.0.try_wait().unwrap().is_none(), "the agent ended: {}", self.log());
             TcpStream::connect(&self.address).is_ok()

@@ -1,13 +1,18 @@
 //! The client's side of a connection, up to where HTTP/2 begins.
 
+mod greeting;
+mod refusal;
+
 use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use self::greeting::{Greeting, Rebuff};
+use self::refusal::failure;
 use super::liveness::{Watched, within_connect_timeout};
 use super::{Address, Runtime, describe};
-use crate::transport::{Code, Status};
+use crate::transport::Status;
 
 pub(crate) const CLIENT_WINDOW_BYTES: u32 = 4 << 20;
 pub(crate) const CLIENT_FRAME_BYTES: u32 = 256 << 10;
@@ -19,6 +24,7 @@ pub(crate) struct Dialer<R> {
     runtime: R,
     address: Address,
     ping_seconds: Arc<AtomicU64>,
+    rebuff: Rebuff,
     #[cfg(feature = "tls")]
     pub(crate) tls: Option<super::tls::ClientTls>,
 }
@@ -29,6 +35,7 @@ impl<R: Runtime> Dialer<R> {
             runtime,
             address,
             ping_seconds: Arc::new(FIRST_PING_SECONDS.into()),
+            rebuff: Rebuff::default(),
             #[cfg(feature = "tls")]
             tls: None,
         }
@@ -55,25 +62,20 @@ impl<R: Runtime> Dialer<R> {
         let io =
             io.map_err(|error| failure(format!("cannot connect to {}: {error}", self.address)))?;
         let ping_interval = Duration::from_secs(self.ping_seconds.load(Ordering::Relaxed));
-        Ok(Watched::new(io, Arc::new(self.runtime.clone()), ping_interval))
+        Ok(Watched::new(
+            Box::new(Greeting::new(io, self.rebuff.clone())),
+            Arc::new(self.runtime.clone()),
+            ping_interval,
+        ))
     }
 
     /// The status of a call whose connection failed. A server that minds our pings gets fewer.
     pub(crate) fn broken(&self, error: &(dyn Error + 'static)) -> Status {
-        let cause = describe(error);
+        let cause = self.rebuff.lock().clone().unwrap_or_else(|| describe(error));
         if cause.contains("too_many_pings") {
             let seconds = self.ping_seconds.load(Ordering::Relaxed);
             self.ping_seconds.store((seconds * 2).min(MAX_PING_SECONDS), Ordering::Relaxed);
         }
         failure(format!("the connection to {} failed: {cause}", self.address))
     }
-}
-
-/// A certificate that either side rejects is a refusal, which no retry cures. h2 passes on only
-/// the text of a socket's error, so that is what there is to go by.
-fn failure(message: String) -> Status {
-    let is_rejected = ["invalid peer certificate", "received fatal alert"]
-        .iter()
-        .any(|sign| message.contains(sign));
-    Status::new(if is_rejected { Code::Unauthenticated } else { Code::Unavailable }, message)
 }

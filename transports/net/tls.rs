@@ -5,11 +5,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustls::InvalidMessage::InvalidContentType;
+use rustls::client::verify_server_cert_signed_by_trust_anchor;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::server::WebPkiClientVerifier;
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
+use rustls::{CertificateError, ClientConfig, RootCertStore, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::liveness::within_connect_timeout;
@@ -65,7 +67,7 @@ impl ClientTls {
         let mut config = match &files.identity {
             Some((chain, key)) => builder
                 .with_client_auth_cert(certificates(chain)?, private_key(key)?)
-                .map_err(about(key.display()))?,
+                .map_err(about_pair(chain, key))?,
             None => builder.with_no_client_auth(),
         };
         config.alpn_protocols = vec![b"h2".to_vec()];
@@ -94,14 +96,22 @@ impl ClientTls {
 
 impl ServerTls {
     /// Reads the files. This blocks.
+    ///
+    /// A certificate that is not valid now is only logged, since the clock may be wrong at boot.
     pub fn load(files: &ServerTlsFiles) -> Result<Self, TlsError> {
-        Ok(Self(Arc::new(Lock::new(server_config(files)?))))
+        let chain = certificates(&files.certificate)?;
+        if let Err(error) = check_dates(&chain, &files.certificate) {
+            tracing::error!(%error, "clients will reject the agent's certificate");
+        }
+        Ok(Self(Arc::new(Lock::new(server_config(files, chain)?))))
     }
 
-    /// Reads the files for the connections to come; open ones go on. After an error, nothing has
-    /// changed. This blocks.
+    /// Reads the files for the connections to come; open ones go on. A certificate that is not
+    /// valid now is an error. After an error, nothing has changed. This blocks.
     pub fn reload(&self, files: &ServerTlsFiles) -> Result<(), TlsError> {
-        *self.0.lock() = server_config(files)?;
+        let chain = certificates(&files.certificate)?;
+        check_dates(&chain, &files.certificate)?;
+        *self.0.lock() = server_config(files, chain)?;
         Ok(())
     }
 
@@ -119,7 +129,12 @@ impl ServerTls {
             // A probe of the port.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(error),
             Err(error) => {
-                tracing::warn!(%error, "a TLS handshake failed");
+                let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+                if let Some(rustls::Error::InvalidMessage(InvalidContentType)) = cause {
+                    tracing::warn!("a client does not speak TLS, which this agent requires");
+                } else {
+                    tracing::warn!(%error, "a TLS handshake failed");
+                }
                 Err(error)
             }
         }
@@ -132,7 +147,10 @@ impl fmt::Debug for ServerTls {
     }
 }
 
-fn server_config(files: &ServerTlsFiles) -> Result<ServerConfig, TlsError> {
+fn server_config(
+    files: &ServerTlsFiles,
+    chain: Vec<CertificateDer<'static>>,
+) -> Result<ServerConfig, TlsError> {
     let builder =
         ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
     let verifier = match &files.client_ca {
@@ -143,8 +161,27 @@ fn server_config(files: &ServerTlsFiles) -> Result<ServerConfig, TlsError> {
     };
     let builder = builder.map_err(about("TLS"))?.with_client_cert_verifier(verifier);
     builder
-        .with_single_cert(certificates(&files.certificate)?, private_key(&files.key)?)
-        .map_err(about(files.key.display()))
+        .with_single_cert(chain, private_key(&files.key)?)
+        .map_err(about_pair(&files.certificate, &files.key))
+}
+
+/// Whether the first certificate is valid now. The verifier looks at the dates before it looks for
+/// an issuer, so it needs no authority to tell.
+fn check_dates(chain: &[CertificateDer<'_>], path: &Path) -> Result<(), TlsError> {
+    use CertificateError::{ExpiredContext, NotValidYetContext};
+
+    let verify = |own| {
+        let (own, algorithms) =
+            (ParsedCertificate::try_from(own)?, provider().signature_verification_algorithms.all);
+        let nobody = RootCertStore::empty();
+        verify_server_cert_signed_by_trust_anchor(&own, &nobody, &[], UnixTime::now(), algorithms)
+    };
+    match chain.first().map(verify) {
+        Some(Err(rustls::Error::InvalidCertificate(
+            dates @ (ExpiredContext { .. } | NotValidYetContext { .. }),
+        ))) => Err(about(path.display())(dates)),
+        _ => Ok(()),
+    }
 }
 
 /// Named, so that no other crate's features can change it.
@@ -185,9 +222,20 @@ fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, TlsError> {
     key.map_err(|_| about(path.display())("it holds no unencrypted PEM private key"))
 }
 
+/// A chain is often made by joining files, each of which may start with a BOM.
 fn read(path: &Path) -> Result<String, TlsError> {
-    let text = std::fs::read_to_string(path).map_err(about(path.display()))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    let bytes = std::fs::read(path).map_err(about(path.display()))?;
+    Ok(String::from_utf8_lossy(&bytes).replace('\u{feff}', ""))
+}
+
+fn about_pair(chain: &Path, key: &Path) -> impl FnOnce(rustls::Error) -> TlsError {
+    let about = about(format!("{} with {}", chain.display(), key.display()));
+    move |error| match error {
+        rustls::Error::InconsistentKeys(_) => {
+            about("the key is not the first certificate's".into())
+        }
+        error => about(error.to_string()),
+    }
 }
 
 fn about<E: Display>(what: impl Display) -> impl FnOnce(E) -> TlsError {

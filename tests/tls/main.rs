@@ -1,0 +1,16 @@
+//! Deploying across a network: TLS, reloading, the systemd units and completions.
+#![cfg(feature = "cli")]
+
+mod files;
+mod pki;
+#[path = "../support/process.rs"]
+mod process;
+mod rejections;
+mod reload;
+mod shell;
+mod working;
+
+#[track_caller]
+fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in: {text}");
+}

@@ -1,0 +1,43 @@
+//! Tells the failures that a retry may cure from those that take an operator.
+
+use super::greeting::SPEAKS_TLS;
+use crate::transport::{Code, Status};
+
+const CLIENT_REJECTED: &str = "the agent does not accept this client's certificate";
+
+/// Words in an error, and what they mean. The first match counts. h2 passes on only the text of a
+/// socket's error, so that is what there is to go by.
+const REFUSALS: [(&str, &str); 16] = [
+    (SPEAKS_TLS, "turn TLS on (--tls or --tls-ca)"),
+    ("message of type InvalidContentType", "the agent does not speak TLS on this address"),
+    (
+        "certificate: UnknownIssuer",
+        "the agent's certificate is from no trusted authority (--tls-ca)",
+    ),
+    ("CaUsedAsEndEntity", "the agent's certificate is an authority's: issue one with CA:FALSE"),
+    ("not valid for name", "dial a name that the certificate has, or give one (--tls-name)"),
+    ("invalid peer certificate", "the agent's certificate is rejected"),
+    ("alert: CertificateRequired", "the agent requires a client certificate (--tls-cert)"),
+    ("alert: CertificateExpired", "this client's certificate has expired, or is not valid yet"),
+    ("alert: UnknownCA", "the agent does not trust the authority of this client's certificate"),
+    ("alert: Certificate", CLIENT_REJECTED),
+    ("alert: BadCertificate", CLIENT_REJECTED),
+    ("alert: UnsupportedCertificate", CLIENT_REJECTED),
+    ("alert: DecryptError", CLIENT_REJECTED),
+    ("alert: NoApplicationProtocol", "this address does not serve gRPC; it may be the HTTP API's"),
+    (
+        "alert: HandshakeFailure",
+        "the two sides have no cipher in common, or a certificate is missing",
+    ),
+    ("alert: ProtocolVersion", "the two sides have no TLS version in common"),
+];
+
+/// The status of a call whose connection failed with this message.
+pub(super) fn failure(message: String) -> Status {
+    match REFUSALS.iter().find(|(sign, _)| message.contains(sign)) {
+        Some((_, meaning)) => {
+            Status::new(Code::Unauthenticated, format_args!("{message}; {meaning}"))
+        }
+        None => Status::unavailable(message),
+    }
+}
