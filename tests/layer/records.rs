@@ -81,7 +81,7 @@ fn a_debug_impl_that_panics_does_not_spoil_the_next_record() {
         let _span = tracing::info_span!("job", value = 1).entered();
         catch_unwind(|| tracing::info!(value = ?Broken)).unwrap_err();
         let record =
-            || drop(tracing::Span::current().record("value", tracing::field::debug(Broken)).id());
+            || tracing::Span::current().record("value", tracing::field::debug(Broken)).id();
         catch_unwind(record).unwrap_err();
         tracing::info!("whole");
         guard.close(LONG).unwrap();

@@ -40,7 +40,9 @@ impl Greeting {
         written: Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
         if self.is_awaited && matches!(written, Poll::Ready(Err(_))) {
-            let _ = Pin::new(self).poll_read(cx, &mut ReadBuf::new(&mut [0; TLS_ALERT.len()]));
+            // A broken socket is readable, though the runtime may not have noticed yet.
+            let mut start = [0; TLS_ALERT.len()];
+            let _noted = ready!(Pin::new(self).poll_read(cx, &mut ReadBuf::new(&mut start)));
         }
         written
     }
