@@ -1,0 +1,73 @@
+//! The library as an application uses it, on a transport chosen by name.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ackline::transport::Transport;
+use ackline::transports::h2::{H2Transport, Smol};
+use ackline::transports::tonic::{TokioClock, TonicTransport};
+use ackline::{Client, Clock, Sender, Session, SessionConfig};
+
+use crate::process::TRANSPORTS;
+
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const HOW_TO_INSTALL: &str = "run the tests with tests/run, which installs it";
+
+pub(crate) struct Stack {
+    transport: Arc<dyn Transport>,
+    clock: Arc<dyn Clock>,
+}
+
+/// Runs `test` for both transports at once, each on a thread of its name.
+pub(crate) fn on_both_transports(test: impl Fn(&'static str) + Sync) {
+    std::thread::scope(|scope| {
+        for transport in TRANSPORTS {
+            let (thread, test) = (std::thread::Builder::new().name(transport.into()), &test);
+            thread.spawn_scoped(scope, move || test(transport)).unwrap();
+        }
+    });
+}
+
+pub(crate) fn as_application<T>(
+    name: &str,
+    address: &str,
+    work: impl AsyncFnOnce(Stack) -> T,
+) -> T {
+    let address = address.parse().unwrap();
+    let stack = match name {
+        "tonic" => {
+            Stack { transport: Arc::new(TonicTransport::new(address)), clock: Arc::new(TokioClock) }
+        }
+        _ => Stack { transport: Arc::new(H2Transport::new(Smol, address)), clock: Arc::new(Smol) },
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(async { tokio::time::timeout(PATIENCE, work(stack)).await.expect("it hangs") })
+}
+
+/// Polls for something that another process causes, while this one's sessions go on.
+pub(crate) async fn until(mut condition: impl FnMut() -> bool) {
+    while !condition() {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+/// With its number, it takes 1,000 bytes.
+pub(crate) fn record(number: usize) -> String {
+    format!("{number:01000}")
+}
+
+pub(crate) fn lines(count: usize) -> String {
+    (0..count).map(|number| record(number) + "\n").collect()
+}
+
+impl Stack {
+    pub(crate) fn sender(&self, config: SessionConfig) -> Sender {
+        let (sender, session) = Session::new(self.transport.clone(), self.clock.clone(), config);
+        tokio::spawn(session);
+        sender
+    }
+
+    pub(crate) fn client(&self) -> Client {
+        Client::new(self.transport.clone(), self.clock.clone())
+    }
+}
