@@ -77,6 +77,8 @@ impl Installation {
 
     /// Each writer starts a part.
     pub(crate) fn writer(&self, queue: &str, format: FormatVersion) -> Queue {
+        // A child that another test is starting may still hold the last writer's lock.
+        let _ = fs::remove_file(self.path(&format!("{queue}_queue.lock")));
         Queue::new_with_format(self.dir(), queue, Mode::ReadWrite, format).unwrap()
     }
 
