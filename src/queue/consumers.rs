@@ -7,6 +7,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::cursor::Cursor;
 use super::read::{PieceStream, pieces};
+use super::shared::Shared;
 use super::writer::Writer;
 use super::{Condition, Queue, QueueError};
 use crate::clock::random_u64;
@@ -121,27 +122,36 @@ impl Queue {
     ) -> Result<(), QueueError> {
         let shared = self.shared().clone();
         let cursor = shared.cursor(name)?;
-        let end = shared.view.lock().next_offset;
-        if position > end {
-            return Err(QueueError::PastTheEnd { end });
-        }
-        let commit = move || {
-            cursor.commit(&shared.storage, lease, position)?;
-            let is_stalled = shared.view.lock().condition != Condition::Ready;
-            if is_stalled || shared.room.first_request().is_some() {
-                shared.look_for_room();
-            }
-            Ok(())
-        };
-        self.shared().storage.unblock(commit).await
+        self.shared().storage.unblock(move || shared.commit(&cursor, lease, position)).await
     }
 
-    async fn ensure_cursor(&self, name: &Name) -> Result<Arc<Cursor>, QueueError> {
+    pub(super) async fn ensure_cursor(&self, name: &Name) -> Result<Arc<Cursor>, QueueError> {
         if let Ok(cursor) = self.shared().cursor(name) {
             return Ok(cursor);
         }
         let name = name.clone();
         self.shared().ask(move |writer| writer.add_consumer(name)).await
+    }
+}
+
+impl Shared {
+    /// This blocks.
+    pub(super) fn commit(
+        self: &Arc<Self>,
+        cursor: &Cursor,
+        lease: Lease,
+        position: u64,
+    ) -> Result<(), QueueError> {
+        let end = self.view.lock().next_offset;
+        if position > end {
+            return Err(QueueError::PastTheEnd { end });
+        }
+        cursor.commit(&self.storage, lease, position)?;
+        let is_stalled = self.view.lock().condition != Condition::Ready;
+        if is_stalled || self.room.first_request().is_some() {
+            self.look_for_room();
+        }
+        Ok(())
     }
 }
 

@@ -36,6 +36,8 @@ pub(super) struct Cursor {
     now: Lock<Now>,
     /// The lease may have been lost.
     pub(super) changed: Event,
+    #[cfg(feature = "http")]
+    pub(super) polled: super::polling::Polled,
 }
 
 struct Pen {
@@ -58,9 +60,9 @@ pub(super) struct Slot {
     /// The offset of the first entry that is not committed.
     pub(super) position: u64,
     /// Changes when an operator moves the consumer, which ends the leases given before.
-    epoch: u64,
+    pub(super) epoch: u64,
     pub(super) committed_at_micros: u64,
-    deleted: bool,
+    pub(super) deleted: bool,
 }
 
 /// The consumer whose cursor a file is.
@@ -142,6 +144,8 @@ impl Cursor {
             pen: Lock::new(pen),
             now: Lock::default(),
             changed: Event::new(),
+            #[cfg(feature = "http")]
+            polled: Default::default(),
         }
     }
 

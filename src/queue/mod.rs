@@ -20,6 +20,8 @@ mod handle;
 mod ledger;
 mod log;
 mod os;
+#[cfg(feature = "http")]
+pub(crate) mod polling;
 mod producer;
 mod read;
 mod recovery;

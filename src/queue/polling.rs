@@ -1,0 +1,149 @@
+//! A consumer that polls instead of holding a stream. It takes no lease from a stream, and each
+//! poll starts at its committed position.
+#![allow(dead_code)]
+
+use std::sync::Arc;
+
+use futures::future::select;
+
+use super::cursor::Cursor;
+use super::{Condition, Queue, QueueError};
+use crate::Name;
+use crate::sync::Lock;
+use crate::wire::v1::Lease;
+
+/// One request's hold on a consumer. It never reaches a later consumer of the same name.
+#[derive(Clone)]
+pub(crate) struct Poller {
+    queue: Queue,
+    name: Name,
+    cursor: Arc<Cursor>,
+}
+
+/// Where a consumer stood. After a seek it stands elsewhere, even at the same position.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Place {
+    epoch: u64,
+    pub(crate) position: u64,
+}
+
+/// What a cursor remembers of its polls. A restart forgets it, and the replies come again.
+#[derive(Default)]
+pub(super) struct Polled {
+    shortest: Lock<Option<Offer>>,
+    /// Makes a comparison and its commit one step. Only worker threads take it.
+    turn: Lock<()>,
+}
+
+/// A reply that is not committed to its end.
+#[derive(Clone, Copy)]
+struct Offer {
+    from: Place,
+    end: u64,
+}
+
+impl Queue {
+    /// For a poll, which makes the consumer if need be. If it is cancelled, that may have happened.
+    pub(crate) async fn begin_poll(&self, name: &Name) -> Result<Poller, QueueError> {
+        let cursor = self.ensure_cursor(name).await?;
+        // Whoever polls again is done with the replies from before a seek.
+        cursor.polled.shortest.lock().take_if(|offer| offer.from.epoch != cursor.slot().epoch);
+        Ok(Poller { queue: self.clone(), name: name.clone(), cursor })
+    }
+
+    /// For a commit.
+    pub(crate) fn poller(&self, name: &Name) -> Result<Poller, QueueError> {
+        Ok(Poller { queue: self.clone(), name: name.clone(), cursor: self.shared().cursor(name)? })
+    }
+
+    /// The offset that the next record will get.
+    pub(crate) fn end(&self) -> u64 {
+        self.shared().view.lock().next_offset
+    }
+}
+
+impl Poller {
+    /// Waits until there is an entry at the committed position. It reads nothing from the disk.
+    pub(crate) async fn wait_for_entry(&self) -> Result<Place, QueueError> {
+        loop {
+            let (grown, moved) = (self.queue.shared().grown.listen(), self.cursor.changed.listen());
+            if self.queue.condition() == Condition::Closed {
+                return Err(QueueError::Closed);
+            }
+            let place = self.place()?;
+            if place.position < self.queue.end() {
+                return Ok(place);
+            }
+            select(grown, moved).await;
+        }
+    }
+
+    /// Notes a reply that reaches up to `end`. `false` means that the consumer has left `from`
+    /// meanwhile, and the reply must not be sent.
+    pub(crate) fn offer(&self, from: Place, end: u64) -> Result<bool, QueueError> {
+        let mut shortest = self.cursor.polled.shortest.lock();
+        if self.place()? != from {
+            return Ok(false);
+        }
+        let earlier = shortest.filter(|offer| offer.from == from);
+        *shortest = Some(Offer { from, end: earlier.map_or(end, |offer| offer.end.min(end)) });
+        Ok(true)
+    }
+
+    /// Commits up to `end` only if the consumer still stands at `from`, so that of several polls
+    /// at once one alone gets the entries.
+    pub(crate) async fn take(&self, from: Place, end: u64) -> Result<bool, QueueError> {
+        let take = move |poller: &Self| {
+            let _turn = poller.cursor.polled.turn.lock();
+            if poller.place()? != from {
+                return Ok(false);
+            }
+            match poller.commit(from.epoch, end) {
+                Err(QueueError::TakenOver) => Ok(false),
+                result => result.map(|()| true),
+            }
+        };
+        self.unblock(take).await
+    }
+
+    /// Commits the shortest reply since the consumer last moved, if there is one.
+    pub(crate) async fn commit_offered(&self) -> Result<(), QueueError> {
+        let offer = *self.cursor.polled.shortest.lock();
+        match offer {
+            Some(offer) => self.take(offer.from, offer.end).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    /// Fails with `TakenOver` between a seek and the next poll if a reply was open at the seek:
+    /// the offset is from that reply, and would undo the seek.
+    pub(crate) async fn commit_through(&self, offset: u64) -> Result<(), QueueError> {
+        let offer = *self.cursor.polled.shortest.lock();
+        let epoch = offer.map_or(self.place()?, |offer| offer.from).epoch;
+        self.unblock(move |poller| poller.commit(epoch, offset.saturating_add(1))).await
+    }
+
+    fn place(&self) -> Result<Place, QueueError> {
+        let slot = self.cursor.slot();
+        if slot.deleted {
+            return Err(QueueError::UnknownConsumer(self.name.clone()));
+        }
+        Ok(Place { epoch: slot.epoch, position: slot.position })
+    }
+
+    /// This blocks.
+    fn commit(&self, epoch: u64, position: u64) -> Result<(), QueueError> {
+        self.queue.shared().commit(&self.cursor, Lease { epoch, holder: 0 }, position)?;
+        let is_done = |offer: &mut Offer| offer.from.epoch == epoch && offer.end <= position;
+        self.cursor.polled.shortest.lock().take_if(is_done);
+        Ok(())
+    }
+
+    async fn unblock<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T, QueueError> + Send + 'static,
+    ) -> Result<T, QueueError> {
+        let poller = self.clone();
+        self.queue.shared().storage.unblock(move || work(&poller)).await
+    }
+}
