@@ -4,12 +4,36 @@ use bytes::Bytes;
 use futures::stream::{self, Stream};
 
 use super::call::{decode, small_request};
-use super::{Agent, Permission};
+use super::{Agent, AgentError, Permission};
 use crate::Name;
-use crate::queue::QueueError;
+use crate::queue::{QueueError, SeekTo};
 use crate::transport::{Code, Incoming, Status};
-use crate::wire::v1::{self, control_request::Command};
+use crate::wire::v1::{self, control_request::Command, seek::To};
 use crate::wire::{self};
+
+/// An operator's commands, which leave a line in the log by whichever way they come.
+impl Agent {
+    pub(crate) async fn seek_consumer(
+        &self,
+        queue: &Name,
+        consumer: &Name,
+        to: SeekTo,
+    ) -> Result<u64, AgentError> {
+        let position = self.queue(queue).await?.seek_consumer(consumer, to).await?;
+        tracing::info!(%queue, %consumer, position, "a consumer was moved");
+        Ok(position)
+    }
+
+    pub(crate) async fn delete_consumer(
+        &self,
+        queue: &Name,
+        consumer: &Name,
+    ) -> Result<(), AgentError> {
+        self.queue(queue).await?.delete_consumer(consumer).await?;
+        tracing::info!(%queue, %consumer, "a consumer was deleted");
+        Ok(())
+    }
+}
 
 pub(super) fn serve(agent: Agent, requests: Incoming) -> impl Stream<Item = Result<Bytes, Status>> {
     stream::try_unfold((agent, requests), |(agent, mut requests)| async move {
@@ -34,6 +58,23 @@ async fn execute(
                 result => result?,
             }
             Ok(v1::ControlResponse::default())
+        }
+        Some(Command::Seek(seek)) => {
+            let to = match seek.to.ok_or_else(|| Status::invalid("the seek names no place"))? {
+                To::Start(_) => SeekTo::Start,
+                To::End(_) => SeekTo::End,
+                To::Offset(offset) => SeekTo::Offset(offset),
+            };
+            let (queue, consumer) = (Name::new(seek.queue)?, Name::new(seek.consumer)?);
+            let position = agent.seek_consumer(&queue, &consumer, to).await?;
+            Ok(v1::ControlResponse { position, status: None })
+        }
+        Some(Command::Delete(delete)) => {
+            agent.delete_consumer(&Name::new(delete.queue)?, &Name::new(delete.consumer)?).await?;
+            Ok(v1::ControlResponse::default())
+        }
+        Some(Command::Status(_)) => {
+            Ok(v1::ControlResponse { position: 0, status: Some(agent.status().into()) })
         }
         None => Err(Status::new(Code::Unimplemented, "this agent does not know the command")),
     }

@@ -1,8 +1,152 @@
-//! A command.
+//! `ackline status`.
+
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Context;
+use bytesize::ByteSize;
+
+use super::connect::Connect;
+use super::logging;
+use crate::status::AgentStatus;
+
+/// More would push the consumers off the screen.
+const SESSIONS_PER_QUEUE: usize = 10;
 
 #[derive(clap::Args)]
-pub(super) struct Args {}
+pub(super) struct Args {
+    /// Print one JSON object instead of tables
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    connect: Connect,
+}
 
-pub(super) fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("this command is not built yet")
+pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
+    logging::for_command();
+    let Args { json, connect } = args;
+    let status = connect.stack.block_on(async {
+        let status = connect.client()?.status().await;
+        status.with_context(|| format!("cannot get the status of {}", connect.agent))
+    })?;
+    let text = if json { serde_json::to_string_pretty(&status)? + "\n" } else { report(&status) };
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(ExitCode::FAILURE),
+        written => written.map(|()| ExitCode::SUCCESS).context("cannot write the output"),
+    }
+}
+
+/// What is stuck comes last, where a terminal leaves it in view.
+fn report(status: &AgentStatus) -> String {
+    let sections =
+        [queues(status), sessions(status), consumers(status), forwarders(status), warnings(status)];
+    let sections: Vec<_> = sections.into_iter().filter(|section| !section.is_empty()).collect();
+    if sections.is_empty() { "The agent has no queue yet.\n".into() } else { sections.join("\n") }
+}
+
+fn queues(status: &AgentStatus) -> String {
+    let rows = status.queues.iter().map(|queue| {
+        [
+            queue.name.clone(),
+            queue.state.as_str().into(),
+            queue.next_offset.saturating_sub(queue.first_offset).to_string(),
+            queue.next_offset.to_string(),
+            ByteSize(queue.bytes).to_string(),
+            ByteSize(queue.max_bytes).to_string(),
+            queue.session_count.to_string(),
+        ]
+    });
+    table(["QUEUE", "STATE", ">RECORDS", ">NEXT OFFSET", ">SIZE", ">LIMIT", ">SESSIONS"], rows)
+}
+
+fn sessions(status: &AgentStatus) -> String {
+    let rows = status.queues.iter().flat_map(|queue| {
+        let shown = queue.sessions.iter().take(SESSIONS_PER_QUEUE);
+        let shown = shown.map(|session| (session.id.clone(), session.last_seq_no.to_string()));
+        let hidden = queue.session_count.saturating_sub(SESSIONS_PER_QUEUE as u64);
+        let rest = (hidden > 0).then(|| (format!("({hidden} more)"), String::new()));
+        shown.chain(rest).map(|(id, last_seq_no)| [queue.name.clone(), id, last_seq_no])
+    });
+    table(["QUEUE", "SESSION", ">LAST SEQ_NO"], rows)
+}
+
+fn consumers(status: &AgentStatus) -> String {
+    let rows = status.queues.iter().flat_map(|queue| {
+        queue.consumers.iter().map(|consumer| {
+            [
+                queue.name.clone(),
+                consumer.name.clone(),
+                consumer.position.to_string(),
+                consumer.lag.to_string(),
+                consumer.seconds_since_commit.map_or("never".into(), ago),
+                if consumer.holds_queue { "holds the queue".into() } else { String::new() },
+            ]
+        })
+    });
+    table(["QUEUE", "CONSUMER", ">POSITION", ">LAG", "LAST COMMIT", ""], rows)
+}
+
+fn forwarders(status: &AgentStatus) -> String {
+    let rows = status.forwarders.iter().map(|forwarder| {
+        [
+            forwarder.queue.clone(),
+            forwarder.consumer.clone(),
+            forwarder.destination.clone(),
+            if forwarder.paused { "paused" } else { "running" }.into(),
+            forwarder.lag.to_string(),
+            forwarder.forwarded.to_string(),
+            forwarder.dead_lettered.to_string(),
+            forwarder.errors.to_string(),
+        ]
+    });
+    table(["QUEUE", "FORWARDER", "TO", "STATE", ">LAG", ">SENT", ">DEAD", ">ERRORS"], rows)
+}
+
+fn warnings(status: &AgentStatus) -> String {
+    let of_queues = status
+        .queues
+        .iter()
+        .filter_map(|queue| Some(format!("queue {}: {}", queue.name, queue.warning.as_ref()?)));
+    let of_forwarders = status.forwarders.iter().filter_map(|forwarder| {
+        let state = if forwarder.paused { "is paused" } else { "has recovered from" };
+        let (name, error) = (&forwarder.consumer, forwarder.last_error.as_ref()?);
+        Some(format!("forwarder {name} of queue {} {state}: {error}", forwarder.queue))
+    });
+    of_queues.chain(of_forwarders).map(|line| printable(&line) + "\n").collect()
+}
+
+/// Empty if there are no rows. A heading that starts with `>` has its column on the right.
+fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let mut lines = vec![headings.map(|heading| heading.trim_start_matches('>').to_owned())];
+    lines.extend(rows.map(|row| row.map(|cell| printable(&cell))));
+    if lines.len() == 1 {
+        return String::new();
+    }
+    let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
+    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
+    let layout = |line: &[String; N]| {
+        let cells = line.iter().zip(widths).zip(headings).map(|((cell, width), heading)| {
+            if heading.starts_with('>') {
+                format!("{cell:>width$}  ")
+            } else {
+                format!("{cell:width$}  ")
+            }
+        });
+        cells.collect::<String>().trim_end().to_owned() + "\n"
+    };
+    lines.iter().map(layout).collect()
+}
+
+/// Session ids and errors are other people's text, which must not steer the terminal.
+fn printable(text: &str) -> String {
+    let escape =
+        |char: char| if char.is_control() { char.escape_debug().to_string() } else { char.into() };
+    text.chars().map(escape).collect()
+}
+
+/// The two largest units.
+fn ago(seconds: u64) -> String {
+    let exact = humantime::format_duration(Duration::from_secs(seconds)).to_string();
+    exact.split(' ').take(2).chain(["ago"]).collect::<Vec<_>>().join(" ")
 }

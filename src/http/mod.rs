@@ -1,3 +1,30 @@
-//! The HTTP API.
+//! The HTTP API: push, long polls, commits, health and metrics. `docs/http-api.md` describes it.
+//!
+//! ```no_run
+//! use ackline::agent::{Agent, AgentConfig};
+//! use ackline::http::HttpListener;
+//! use ackline::transports::tonic::TokioClock;
+//!
+//! # async fn run() -> Result<(), Box<dyn std::error::Error>> {
+//! let agent = Agent::open(AgentConfig::default(), TokioClock).await?;
+//! HttpListener::bind(&"127.0.0.1:9093".parse()?)?.serve(agent).await?;
+//! # Ok(())
+//! # }
+//! ```
 
+mod budget;
+mod connection;
+mod error;
+mod guard;
+mod individual;
 pub(crate) mod json;
+mod listener;
+mod metrics;
+mod operate;
+mod poll;
+mod push;
+mod replies;
+mod request;
+mod routes;
+
+pub use listener::HttpListener;

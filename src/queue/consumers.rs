@@ -1,5 +1,6 @@
 //! Named consumers: making, reading as, committing, moving and deleting one.
 
+use std::str::FromStr;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -32,6 +33,19 @@ struct LocalCommit {
     queue: Queue,
     name: Name,
     lease: Lease,
+}
+
+/// `start`, `end` or an offset.
+impl FromStr for SeekTo {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "start" => Ok(Self::Start),
+            "end" => Ok(Self::End),
+            _ => text.parse().map(Self::Offset).map_err(|_| "use start, end or an offset"),
+        }
+    }
 }
 
 impl Queue {

@@ -1,6 +1,5 @@
 //! A consumer that polls instead of holding a stream. It takes no lease from a stream, and each
 //! poll starts at its committed position.
-#![allow(dead_code)]
 
 use std::sync::Arc;
 

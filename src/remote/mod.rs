@@ -1,7 +1,8 @@
-//! Reading the queues of an agent over any transport.
+//! Reading and operating the queues of an agent over any transport.
 
 mod client;
 mod control;
+mod operate;
 mod stream;
 
 pub use client::Client;

@@ -1,0 +1,120 @@
+//! One HTTP/1.1 connection, which no silent client can hold for ever.
+
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1::Builder;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::{Sleep, sleep, timeout};
+
+use super::request::unless;
+use crate::agent::Agent;
+use crate::transports::Io;
+
+/// For the head of the next request.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
+/// For a client that neither sends its body nor takes its reply, and so holds memory.
+pub(super) const STALL_TIMEOUT: Duration = Duration::from_secs(20);
+const LINGER: Duration = Duration::from_secs(5);
+/// The head of a request must fit.
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// A socket whose writes fail once the peer has taken nothing for too long.
+struct Impatient<'a> {
+    io: &'a mut Box<dyn Io>,
+    stalled: Option<Pin<Box<Sleep>>>,
+}
+
+pub(super) async fn serve(mut io: Box<dyn Io>, router: Router, agent: Agent) -> io::Result<()> {
+    {
+        let socket = TokioIo::new(Impatient { io: &mut io, stalled: None });
+        let mut connection = pin!(
+            Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(IDLE_TIMEOUT)
+                .max_buf_size(BUFFER_BYTES)
+                // Otherwise a reply may be copied, and so leave the memory budget.
+                .writev(true)
+                .serve_connection(socket, TowerToHyperService::new(router))
+        );
+        let Some(ended) = unless(agent.stopping(), connection.as_mut()).await else {
+            connection.as_mut().graceful_shutdown();
+            return connection.await.map_err(io::Error::other);
+        };
+        ended.map_err(io::Error::other)?;
+    }
+    unless(agent.stopping(), timeout(LINGER, discard_input(io))).await;
+    Ok(())
+}
+
+/// Closing with unread input resets the connection, and a client that is still sending a refused
+/// body would never see why.
+async fn discard_input(mut io: Box<dyn Io>) -> io::Result<()> {
+    let mut space = vec![0; 16 << 10];
+    loop {
+        let mut input = ReadBuf::new(&mut space);
+        poll_fn(|cx| Pin::new(&mut io).poll_read(cx, &mut input)).await?;
+        if input.filled().is_empty() {
+            return Ok(());
+        }
+    }
+}
+
+impl Impatient<'_> {
+    fn watch<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        write: impl FnOnce(Pin<&mut dyn Io>, &mut Context<'_>) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        if let Poll::Ready(result) = write(Pin::new(&mut **self.io), cx) {
+            self.stalled = None;
+            return Poll::Ready(result);
+        }
+        ready!(
+            self.stalled.get_or_insert_with(|| Box::pin(sleep(STALL_TIMEOUT))).as_mut().poll(cx)
+        );
+        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+    }
+}
+
+impl AsyncRead for Impatient<'_> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_read(cx, buffer)
+    }
+}
+
+impl AsyncWrite for Impatient<'_> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.watch(cx, |io, cx| io.poll_write_vectored(cx, parts))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.watch(cx, |io, cx| io.poll_flush(cx))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.watch(cx, |io, cx| io.poll_shutdown(cx))
+    }
+}

@@ -1,0 +1,121 @@
+//! Accepts connections until the agent stops.
+
+use std::io;
+use std::time::Duration;
+
+use futures::StreamExt;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::guard::Hosts;
+use super::request::unless;
+use super::{connection, routes};
+use crate::agent::Agent;
+#[cfg(feature = "tls")]
+use crate::transports::ServerTls;
+use crate::transports::tonic::TokioClock;
+use crate::transports::{Address, Bound, Runtime};
+
+/// Further ones wait in the backlog.
+const MAX_CONNECTIONS: usize = 8192;
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+/// How long a shutdown waits for clients to take their last answers.
+const SHUTDOWN_GRACE: Duration = Duration::from_millis(1500);
+
+/// A socket on which to serve an agent's HTTP API.
+#[derive(Debug)]
+pub struct HttpListener {
+    socket: Bound,
+    address: Address,
+    is_local: bool,
+    hosts: Hosts,
+    #[cfg(feature = "tls")]
+    tls: Option<ServerTls>,
+}
+
+impl HttpListener {
+    /// Listens at once, and needs no runtime for it. It blocks to resolve a name.
+    pub fn bind(address: &Address) -> io::Result<Self> {
+        let hosts = Hosts::local_and(address);
+        let (socket, address) = Bound::bind(address)?;
+        Ok(Self {
+            socket,
+            is_local: address.is_local()?,
+            address,
+            hosts,
+            #[cfg(feature = "tls")]
+            tls: None,
+        })
+    }
+
+    /// Where it listens: port 0 has become a real one.
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// Makes it speak only TLS.
+    #[cfg(feature = "tls")]
+    #[must_use]
+    pub fn with_tls(self, tls: ServerTls) -> Self {
+        Self { tls: Some(tls), ..self }
+    }
+
+    /// Serves an agent that has no credentials on any address, and to any `Host` and `Origin`.
+    /// Whoever reaches it, a web page too, may then do anything.
+    #[must_use]
+    pub fn for_any_host(self) -> Self {
+        Self { hosts: Hosts::Any, ..self }
+    }
+
+    /// Serves until the agent begins to stop, answers the parked polls, and returns within 2 s.
+    /// It must run within a tokio runtime, on which it spawns a task for each connection.
+    ///
+    /// It fails if the agent has no credentials and other machines can reach the address, unless
+    /// [`Self::for_any_host`] was called. Cancelling it closes every connection.
+    pub async fn serve(self, agent: Agent) -> io::Result<()> {
+        let address = self.address;
+        if agent.access().is_open() && !self.is_local && !matches!(self.hosts, Hosts::Any) {
+            let fault = "can be reached from other machines, and the agent has no credential";
+            return Err(io::Error::other(format!("{address} {fault}")));
+        }
+        let router = routes::router(agent.clone(), self.hosts);
+        let mut connections = JoinSet::new();
+        let accepting = async {
+            let (mut incoming, mut is_news) = (TokioClock.incoming(self.socket)?, true);
+            while let Some(accepted) = incoming.next().await {
+                let io = match accepted {
+                    Ok(io) => io,
+                    // Mostly a lack of descriptors, which passes when a connection ends.
+                    Err(error) => {
+                        if std::mem::take(&mut is_news) {
+                            tracing::warn!(%address, %error, "cannot accept a connection");
+                        }
+                        sleep(PAUSE_AFTER_ERROR).await;
+                        continue;
+                    }
+                };
+                is_news = true;
+                #[cfg(feature = "tls")]
+                let tls = self.tls.clone();
+                let (router, agent) = (router.clone(), agent.clone());
+                connections.spawn(async move {
+                    #[cfg(feature = "tls")]
+                    let io = match tls {
+                        Some(tls) => tls.accept(io, b"http/1.1", &TokioClock).await?,
+                        None => io,
+                    };
+                    connection::serve(io, router, agent).await
+                });
+                while connections.try_join_next().is_some() {}
+                if connections.len() >= MAX_CONNECTIONS {
+                    connections.join_next().await;
+                }
+            }
+            io::Result::Ok(())
+        };
+        unless(agent.stopping(), accepting).await.transpose()?;
+        let all_ended = async { while connections.join_next().await.is_some() {} };
+        let _ = timeout(SHUTDOWN_GRACE, all_ended).await;
+        Ok(())
+    }
+}

@@ -1,0 +1,167 @@
+//! `/metrics`, in the OpenMetrics text format that Prometheus reads.
+
+use std::fmt;
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
+use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
+use prometheus_client::registry::Registry;
+
+use super::error::{ApiError, Reply};
+use super::request::aside;
+use super::routes::Api;
+use crate::queue::{ConsumerStats, QueueStats, SYNC_BUCKETS};
+use crate::status::{AgentStatus, Figures, ForwarderStatus, QueueState};
+
+const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const MAX_ERROR_CHARS: usize = 200;
+
+/// A name, a type, a line of help, and the figure if there is one.
+type Metric<T> = (&'static str, MetricType, &'static str, fn(&T) -> Option<u64>);
+
+#[rustfmt::skip]
+const OF_QUEUES: [Metric<QueueStats>; 13] = [
+    ("records_stored", Counter, "Records written.", |queue| Some(queue.counters.stored)),
+    ("records_deduplicated", Counter, "Records that came again and were dropped.", |queue| Some(queue.counters.deduplicated)),
+    ("records_served", Counter, "Records read from the disk for consumers.", |queue| Some(queue.counters.served)),
+    ("records_dropped", Counter, "Uncommitted records that drop-oldest deleted.", |queue| Some(queue.counters.dropped)),
+    ("records_oversized", Counter, "Records met above max_message_size.", |queue| Some(queue.counters.oversized)),
+    ("checksum_errors", Counter, "Damaged ranges met.", |queue| Some(queue.counters.checksum_errors)),
+    ("gaps", Counter, "Gaps served, of any cause.", |queue| Some(queue.counters.gaps)),
+    ("write_errors", Counter, "Writes or syncs that failed.", |queue| Some(queue.counters.write_errors)),
+    ("sessions", Gauge, "Sessions with a call open.", |queue| Some(queue.sessions.len() as u64)),
+    ("queue_records", Gauge, "Records that are kept.", |queue| Some(queue.next_offset - queue.first_offset)),
+    ("queue_bytes", Gauge, "Bytes on disk.", |queue| Some(queue.bytes)),
+    ("queue_held_bytes", Gauge, "Bytes that cannot be deleted until consumers commit.", |queue| Some(queue.held_bytes)),
+    ("queue_max_bytes", Gauge, "The size limit.", |queue| Some(queue.max_size)),
+];
+
+#[rustfmt::skip]
+const OF_CONSUMERS: [Metric<ConsumerStats>; 3] = [
+    ("consumer_lag", Gauge, "Records that are not committed.", |consumer| Some(consumer.lag)),
+    ("consumer_seconds_since_commit", Gauge, "Time since the last commit.", |consumer| consumer.since_commit.map(|time| time.as_secs())),
+    ("consumer_holds_queue", Gauge, "1 if it holds a queue that is stalled or 80% full.", |consumer| Some(consumer.holds_queue.into())),
+];
+
+#[rustfmt::skip]
+const OF_FORWARDERS: [Metric<ForwarderStatus>; 5] = [
+    ("forwarder_lag", Gauge, "Records that are not forwarded yet.", |forwarder| Some(forwarder.lag)),
+    ("forwarder_paused", Gauge, "1 while a failure stops it.", |forwarder| Some(forwarder.paused.into())),
+    ("forwarder_records", Counter, "Entries that the far side has acknowledged.", |forwarder| Some(forwarder.forwarded)),
+    ("forwarder_dead_letters", Counter, "Records put in the dead-letter queue.", |forwarder| Some(forwarder.dead_lettered)),
+    ("forwarder_errors", Counter, "Failures.", |forwarder| Some(forwarder.errors)),
+];
+
+#[derive(Debug)]
+struct Scrape {
+    figures: Figures,
+    status: AgentStatus,
+}
+
+pub(super) async fn metrics(State(api): State<Arc<Api>>) -> Reply {
+    let scrape = move || {
+        let figures = api.agent.figures();
+        let (mut registry, mut body) = (Registry::with_prefix("ackline"), String::new());
+        registry.register_collector(Box::new(Scrape {
+            status: api.agent.status_of(&figures),
+            figures,
+        }));
+        text::encode(&mut body, &registry).map_err(ApiError::internal)?;
+        Ok(([(CONTENT_TYPE, MEDIA_TYPE)], body).into_response())
+    };
+    aside(scrape).await
+}
+
+impl Collector for Scrape {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let encoder = &mut encoder;
+        let version = [([("version", &*self.status.version)], Some(1))];
+        family(encoder, ("build_info", Gauge, "The agent's release."), version)?;
+        let ready = self.status.queues.iter().map(|queue| {
+            ([("queue", &*queue.name)], Some((queue.state == QueueState::Ready).into()))
+        });
+        family(encoder, ("queue_ready", Gauge, "1 if the queue can store."), ready)?;
+        for (name, kind, help, figure) in OF_QUEUES {
+            let samples = self.queues().map(|(queue, stats)| ([("queue", queue)], figure(stats)));
+            family(encoder, (name, kind, help), samples)?;
+        }
+        self.encode_sync_times(encoder)?;
+        for (name, kind, help, figure) in OF_CONSUMERS {
+            let samples = self.queues().flat_map(|(queue, stats)| {
+                stats.consumers.iter().map(move |consumer| {
+                    ([("queue", queue), ("consumer", consumer.name.as_str())], figure(consumer))
+                })
+            });
+            family(encoder, (name, kind, help), samples)?;
+        }
+        self.encode_forwarders(encoder)
+    }
+}
+
+impl Scrape {
+    fn queues(&self) -> impl Iterator<Item = (&str, &QueueStats)> {
+        self.figures.iter().filter_map(|(name, stats)| Some((name.as_str(), stats.as_ref().ok()?)))
+    }
+
+    fn encode_sync_times(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
+        let help = "The time of a write and its sync.";
+        let mut metric = encoder.encode_descriptor("sync_seconds", help, None, Histogram)?;
+        for (queue, QueueStats { counters, .. }) in self.queues() {
+            // The encoder adds the buckets up again, and writes the largest bound as +Inf.
+            let bounds = SYNC_BUCKETS.iter().map(|bound| bound.as_secs_f64()).chain([f64::MAX]);
+            let totals = counters.syncs_within.into_iter().chain([counters.syncs]);
+            let counts =
+                totals.scan(0, |below, total| Some(total - std::mem::replace(below, total)));
+            let (sum, buckets) =
+                (counters.sync_time.as_secs_f64(), Vec::from_iter(bounds.zip(counts)));
+            metric.encode_family(&[("queue", queue)])?.encode_histogram::<NoLabelSet>(
+                sum,
+                counters.syncs,
+                &buckets,
+                None,
+            )?;
+        }
+        Ok(())
+    }
+
+    fn encode_forwarders(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
+        let forwarders = &self.status.forwarders;
+        for (name, kind, help, figure) in OF_FORWARDERS {
+            let samples = forwarders.iter().map(|forwarder| {
+                (labels(forwarder, ("destination", &forwarder.destination)), figure(forwarder))
+            });
+            family(encoder, (name, kind, help), samples)?;
+        }
+        let errors = forwarders.iter().filter_map(|forwarder| {
+            let error = forwarder.last_error.as_deref()?;
+            let end = error.char_indices().nth(MAX_ERROR_CHARS).map_or(error.len(), |(at, _)| at);
+            Some((labels(forwarder, ("error", &error[..end])), Some(1)))
+        });
+        family(encoder, ("forwarder_last_error", Gauge, "The last failure, as a label."), errors)
+    }
+}
+
+fn labels<'a>(forwarder: &'a ForwarderStatus, last: (&'a str, &'a str)) -> [(&'a str, &'a str); 3] {
+    [("queue", &forwarder.queue), ("consumer", &forwarder.consumer), last]
+}
+
+fn family<'a, const N: usize>(
+    encoder: &mut DescriptorEncoder,
+    (name, kind, help): (&str, MetricType, &str),
+    samples: impl IntoIterator<Item = ([(&'a str, &'a str); N], Option<u64>)>,
+) -> fmt::Result {
+    let mut metric = encoder.encode_descriptor(name, help, None, kind)?;
+    for (labels, figure) in samples {
+        let Some(figure) = figure else { continue };
+        let mut sample = metric.encode_family(&labels)?;
+        match kind {
+            Counter => sample.encode_counter::<NoLabelSet, _, u64>(&figure, None)?,
+            _ => sample.encode_gauge(&figure)?,
+        }
+    }
+    Ok(())
+}

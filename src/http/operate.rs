@@ -1,0 +1,103 @@
+//! Health, listings, and moving or deleting a consumer.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use futures::FutureExt;
+use serde_json::json;
+
+use super::error::{ApiError, Reply, json};
+use super::guard::credential;
+use super::request::{ConsumerPath, Parameters, QueuePath, aside};
+use super::routes::Api;
+use crate::agent::{Agent, AgentError, Permission};
+use crate::queue::Condition;
+use crate::status::{QueueState, QueueStatus};
+
+const MAX_NAMED_QUEUES: usize = 10;
+
+pub(super) async fn health(State(api): State<Arc<Api>>, headers: HeaderMap) -> Response {
+    let version = env!("CARGO_PKG_VERSION");
+    let may_read = api.agent.access().check(&credential(&headers), Permission::Read).is_ok();
+    match why_it_cannot_store(&api.agent, may_read) {
+        None => json(json!({"status": "ok", "version": version})),
+        Some(error) => {
+            let body = json!({"status": "unavailable", "version": version, "error": error});
+            (StatusCode::SERVICE_UNAVAILABLE, json(body)).into_response()
+        }
+    }
+}
+
+/// Names and paths are only for those who may read.
+fn why_it_cannot_store(agent: &Agent, may_read: bool) -> Option<String> {
+    if agent.stopping().now_or_never().is_some() {
+        return Some(AgentError::Stopping.to_string());
+    }
+    let queues = agent.queues().into_iter();
+    let stalled = queues.filter(|(_, queue)| {
+        !queue.as_ref().is_ok_and(|queue| queue.condition() == Condition::Ready)
+    });
+    let stalled =
+        stalled.map(|(name, queue)| QueueStatus::new(&name, &queue.map(|queue| queue.stats())));
+    let reasons = stalled.filter_map(|queue| match queue.state {
+        QueueState::Ready => None,
+        _ if may_read => {
+            Some(format!("queue {}: {}", queue.name, queue.warning.unwrap_or_default()))
+        }
+        QueueState::Full => Some("a queue is full".into()),
+        QueueState::DiskFull => Some("the disk is nearly full".into()),
+        QueueState::Failing => Some("a queue cannot be written to".into()),
+    });
+    let mut reasons: Vec<_> = reasons.take(MAX_NAMED_QUEUES).collect();
+    reasons.dedup();
+    (!reasons.is_empty()).then(|| reasons.join("; "))
+}
+
+pub(super) async fn status(State(api): State<Arc<Api>>) -> Reply {
+    aside(move || Ok(json(api.agent.status()))).await
+}
+
+pub(super) async fn queues(State(api): State<Arc<Api>>) -> Response {
+    let queues = api.agent.queues();
+    let names: Vec<_> = queues.iter().map(|(name, _)| name.as_str()).collect();
+    json(json!({"queues": names}))
+}
+
+pub(super) async fn queue(State(api): State<Arc<Api>>, QueuePath(name): QueuePath) -> Reply {
+    let queue = api.agent.queue(&name).await?;
+    let is_ready = queue.condition() == Condition::Ready;
+    Ok(json(
+        json!({"name": name.as_str(), "id": 0, "count_pushed": queue.end(), "is_ready": is_ready}),
+    ))
+}
+
+pub(super) async fn consumers(State(api): State<Arc<Api>>, QueuePath(name): QueuePath) -> Reply {
+    let consumers = api.agent.queue(&name).await?.stats().consumers;
+    let names: Vec<_> = consumers.iter().map(|consumer| consumer.name.as_str()).collect();
+    Ok(json(json!({"consumers": names})))
+}
+
+pub(super) async fn seek(
+    State(api): State<Arc<Api>>,
+    path: ConsumerPath,
+    mut parameters: Parameters,
+) -> Reply {
+    let to = parameters.take("to")?;
+    let to = to.ok_or_else(|| {
+        ApiError::invalid("the parameter to is missing: use start, end or an offset")
+    })?;
+    parameters.refuse_others()?;
+    let position = api.agent.seek_consumer(&path.queue, &path.consumer, to).await?;
+    Ok(json(json!({"position": position})))
+}
+
+pub(super) async fn delete(
+    State(api): State<Arc<Api>>,
+    path: ConsumerPath,
+    parameters: Parameters,
+) -> Result<(), ApiError> {
+    parameters.refuse_others()?;
+    Ok(api.agent.delete_consumer(&path.queue, &path.consumer).await?)
+}

@@ -1,0 +1,206 @@
+//! `POST …/messages`: a body becomes records, and the answer waits for their sync.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Extension;
+use axum::body::{Body, HttpBody};
+use axum::extract::State;
+use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use axum::http::{HeaderMap, StatusCode};
+use futures::TryStreamExt;
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::budget::{Grant, shrink};
+use super::connection::STALL_TIMEOUT;
+use super::error::{ApiError, Reply, json};
+use super::request::{Parameters, QueuePath, aside, unless};
+use super::routes::Api;
+use crate::agent::{Agent, AgentError, Principal};
+use crate::clock::sleep_for;
+use crate::queue::Condition;
+use crate::{Name, NewRecord, Queue, lines};
+
+/// The last is what curl sends unless it is told otherwise.
+const LINE_TYPES: [&str; 3] =
+    ["text/plain", "application/x-ndjson", "application/x-www-form-urlencoded"];
+const OBJECT: &[(&str, &str)] = &[("_type", "object")];
+const MAX_PRODUCER_BYTES: usize = 256;
+/// A body up to this size is part of its connection's memory, and never waits behind large ones.
+const SMALL_BODY_BYTES: usize = 16 << 10;
+/// How long a push waits for a queue that cannot store.
+const FULL_QUEUE_PATIENCE: Duration = Duration::from_secs(30);
+/// For a write that is under way when the agent stops.
+const LAST_WRITE: Duration = Duration::from_secs(1);
+
+struct Numbering {
+    producer: String,
+    first: u64,
+}
+
+/// The records of a body.
+struct Records<'a> {
+    rest: Option<&'a [u8]>,
+    by_line: bool,
+    meta: &'a [(&'a str, &'a str)],
+}
+
+pub(super) async fn push(
+    State(api): State<Arc<Api>>,
+    Extension(principal): Extension<Principal>,
+    QueuePath(name): QueuePath,
+    mut parameters: Parameters,
+    headers: HeaderMap,
+    body: Body,
+) -> Reply {
+    let numbering = Numbering::parse(&mut parameters, principal)?;
+    let meta = match parameters.take::<String>("msg_type")?.as_deref() {
+        None | Some("string") => &[],
+        Some("object") => OBJECT,
+        Some(_) => return Err(ApiError::invalid("msg_type is string or object")),
+    };
+    parameters.refuse_others()?;
+    let by_line = is_by_line(&headers)?;
+    let limit =
+        api.agent.max_message_size().saturating_sub(NewRecord::new("").with_meta(meta).size());
+    check_size(body.size_hint().lower().try_into().unwrap_or(usize::MAX), limit)?;
+
+    let queue = api.agent.create_queue(&name).await?;
+    let body = unless(api.agent.stopping(), receive(&api, &name, body, limit)).await;
+    let (mut body, _memory) = body.ok_or(AgentError::Stopping)??;
+    if by_line && matches!(body[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) {
+        body = aside(move || from_utf16(&body)).await?;
+        check_size(body.len(), limit)?;
+    }
+    let start = if by_line { lines::bom_len(&body) } else { 0 };
+    let records = Records { rest: Some(&body[start..]), by_line, meta };
+    let append = async {
+        match &numbering {
+            Some(Numbering { producer, first }) => queue.append_as(producer, *first, records).await,
+            None => queue.append(records).await,
+        }
+    };
+    let Some(appended) = unless(out_of_patience(&api.agent, &queue), append).await else {
+        let warning = queue.stats().warning().filter(|_| queue.condition() != Condition::Ready);
+        let cause = warning.unwrap_or_else(|| AgentError::Stopping.to_string());
+        return Err(ApiError::unavailable(format_args!("queue {name}: {cause}")));
+    };
+    let appended = appended?;
+    Ok(json(json!({"stored": appended.stored, "duplicates": appended.duplicates})))
+}
+
+impl Numbering {
+    fn parse(parameters: &mut Parameters, principal: Principal) -> Result<Option<Self>, ApiError> {
+        let (name, first): (String, u64) =
+            match (parameters.take("producer")?, parameters.take("seq_no")?) {
+                (Some(name), Some(first)) => (name, first),
+                (None, None) => return Ok(None),
+                _ => return Err(ApiError::invalid("producer and seq_no go together: give both")),
+            };
+        // Without a colon, no name can pass for another user's.
+        let is_plain = name.bytes().all(|byte| byte.is_ascii_graphic() && byte != b':');
+        if !is_plain || !(1..=MAX_PRODUCER_BYTES).contains(&name.len()) {
+            return Err(ApiError::invalid(
+                "a producer's name is 1 to 256 visible ASCII characters, with no colon",
+            ));
+        }
+        if first == 0 {
+            return Err(ApiError::invalid("seq_no starts at 1"));
+        }
+        let producer = match principal {
+            Principal::User(user) => format!("{user}:{name}"),
+            Principal::Anyone | Principal::SharedSecret => name,
+        };
+        Ok(Some(Self { producer, first }))
+    }
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = NewRecord<'a>;
+
+    fn next(&mut self) -> Option<NewRecord<'a>> {
+        let mut payload = self.rest.take()?;
+        if self.by_line {
+            let line = lines::first_line(payload, usize::MAX, true)?;
+            (self.rest, payload) = (Some(&payload[line.consumed..]), line.text);
+        }
+        Some(NewRecord::new(payload).with_meta(self.meta))
+    }
+}
+
+fn is_by_line(headers: &HeaderMap) -> Result<bool, ApiError> {
+    // Cutting compressed bytes into lines would store noise, and answer 200.
+    if headers.get(CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
+        let error = "a body with a Content-Encoding is not accepted: send it uncompressed";
+        return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, error));
+    }
+    let given = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let media_type = given.split(';').next().unwrap_or_default().trim();
+    Ok(LINE_TYPES.iter().any(|known| known.eq_ignore_ascii_case(media_type)))
+}
+
+fn check_size(len: usize, limit: usize) -> Result<(), ApiError> {
+    if len <= limit {
+        return Ok(());
+    }
+    let error = format!("the body is above the limit of {limit} bytes (max_message_size)");
+    Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, error))
+}
+
+/// Reserves all that a body can need in one step, as bodies that each held a part could wait for
+/// one another.
+async fn receive(
+    api: &Api,
+    queue: &Name,
+    body: Body,
+    limit: usize,
+) -> Result<(Vec<u8>, Option<[Grant; 2]>), ApiError> {
+    let most = body.size_hint().exact().map_or(limit, |len| len as usize);
+    let (mut chunks, mut bytes, mut memory) = (body.into_data_stream(), Vec::new(), None);
+    loop {
+        let chunk = timeout(STALL_TIMEOUT, chunks.try_next()).await;
+        let chunk = chunk
+            .map_err(|_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body stopped coming"))?;
+        let chunk = chunk
+            .map_err(|error| ApiError::invalid(format_args!("the body is broken: {error}")))?;
+        let Some(chunk) = chunk else { break };
+        check_size(bytes.len() + chunk.len(), limit)?;
+        if bytes.len() + chunk.len() > SMALL_BODY_BYTES && memory.is_none() {
+            memory = Some(api.bodies.take(queue, most).await?);
+            bytes.reserve_exact(most.saturating_sub(bytes.len()));
+        }
+        bytes.extend_from_slice(&chunk);
+    }
+    bytes.shrink_to_fit();
+    memory.iter_mut().flatten().for_each(|grant| shrink(grant, bytes.len()));
+    Ok((bytes, memory))
+}
+
+/// `body` starts with a byte order mark, which becomes UTF-8's.
+fn from_utf16(body: &[u8]) -> Result<Vec<u8>, ApiError> {
+    let unit = if body.starts_with(&[0xFF]) { u16::from_le_bytes } else { u16::from_be_bytes };
+    let (pairs, odd) = body.as_chunks();
+    let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
+    let text = text.ok().filter(|_| odd.is_empty()).map(String::into_bytes);
+    text.ok_or_else(|| {
+        ApiError::invalid(
+            "the body starts like UTF-16, and is not: send bytes as application/octet-stream",
+        )
+    })
+}
+
+/// A large push to a slow disk may take any time, as long as the queue can store.
+async fn out_of_patience(agent: &Agent, queue: &Queue) {
+    let stalled = async {
+        loop {
+            sleep_for(&**agent.clock(), FULL_QUEUE_PATIENCE).await;
+            if queue.condition() != Condition::Ready {
+                break;
+            }
+        }
+    };
+    if unless(agent.stopping(), stalled).await.is_none() {
+        tokio::time::sleep(LAST_WRITE).await;
+    }
+}

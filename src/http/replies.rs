@@ -1,0 +1,228 @@
+//! Turns entries into the body of a poll's reply, in one buffer and within a memory budget.
+
+use std::collections::VecDeque;
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures::executor::block_on;
+use futures::{FutureExt, StreamExt};
+
+use super::budget::{Budget, Grant, shrink};
+use super::error::ApiError;
+use super::json::Message;
+use super::request::aside;
+use crate::buffers::{Buffer, Pool};
+use crate::sync::Lock;
+use crate::{Entry, Queue, Reader};
+
+/// A reply takes no further message beyond this size.
+const REPLY_BYTES: usize = 8 << 20;
+const MIN_BUDGET_BYTES: usize = 128 << 20;
+/// Escapes and base64 can make a message about this many times its record.
+const MAX_GROWTH: usize = 8;
+/// When slow clients hold the whole budget, the others get small replies from a reserve.
+const SMALL_REPLY_BYTES: usize = 256 << 10;
+const RESERVE_BYTES: usize = 32 << 20;
+/// Each takes a thread, and the frames that it reads.
+const MAX_BUILDERS: usize = 4;
+const MAX_WARM_READERS: usize = 8;
+const WARM_FOR: Duration = Duration::from_secs(1);
+
+const OPENING: &[u8] = br#"{"messages":["#;
+const CLOSING: &[u8] = b"]}";
+
+pub(super) struct Replies {
+    budget: Budget,
+    reserve: Budget,
+    builders: Budget,
+    pool: Pool,
+    /// Readers that stopped within a backlog. The next poll mostly starts just there, and finds
+    /// its records read already. The oldest is first.
+    warm: Lock<VecDeque<Warm>>,
+}
+
+pub(super) struct Messages {
+    pub(super) body: Bytes,
+    pub(super) count: usize,
+    /// The offset after the last one.
+    pub(super) end: u64,
+}
+
+struct Warm {
+    reader: Reader,
+    since: Instant,
+    _keeps_the_pool_stocked: Buffer,
+}
+
+enum Attempt {
+    Built(Messages),
+    /// The first message alone needs this many bytes.
+    Needs(usize),
+}
+
+/// Holds its part of the budget until the socket has taken the last byte.
+struct Body {
+    bytes: Buffer,
+    memory: Grant,
+}
+
+/// Keeps what fits in `room`, and counts all.
+struct Bounded<'a> {
+    bytes: &'a mut Vec<u8>,
+    room: usize,
+    wanted: usize,
+}
+
+impl Replies {
+    pub(super) fn new(max_record: usize) -> Arc<Self> {
+        Arc::new(Self {
+            budget: Budget::new(max_record.saturating_mul(MAX_GROWTH).max(MIN_BUDGET_BYTES)),
+            reserve: Budget::new(RESERVE_BYTES),
+            builders: Budget::new(MAX_BUILDERS),
+            pool: Pool::default(),
+            warm: Lock::default(),
+        })
+    }
+
+    /// At least one message: the queue must have an entry at `from`.
+    pub(super) async fn build(
+        self: &Arc<Self>,
+        queue: &Queue,
+        from: u64,
+        max_messages: usize,
+    ) -> Result<Messages, ApiError> {
+        let mut reserved = None;
+        loop {
+            let builder = self.builders.take(1).await?;
+            let usual = || Some((self.budget.try_take(REPLY_BYTES)?, REPLY_BYTES));
+            let (memory, room) = match reserved.take().or_else(usual) {
+                Some(found) => found,
+                None => (self.reserve.take(SMALL_REPLY_BYTES).await?, SMALL_REPLY_BYTES),
+            };
+            let (replies, queue) = (self.clone(), queue.clone());
+            let attempt = move || {
+                let (_builder, end) = (builder, queue.end());
+                let body = Body { bytes: replies.pool.take(room), memory };
+                let mut reader = replies.reader(&queue, from);
+                let attempt = body.fill(room, &mut reader, end, max_messages)?;
+                // In any other case the reader has failed, passed an entry or nothing left.
+                if let Attempt::Built(built) = &attempt
+                    && built.count == max_messages
+                    && built.end < end
+                {
+                    replies.keep_warm(reader);
+                }
+                Ok(attempt)
+            };
+            match aside(attempt).await? {
+                Attempt::Built(messages) => return Ok(messages),
+                Attempt::Needs(room) => reserved = Some((self.budget.take(room).await?, room)),
+            }
+        }
+    }
+
+    fn reader(&self, queue: &Queue, from: u64) -> Reader {
+        let mut warm = self.warm.lock();
+        let is_there =
+            |warm: &Warm| warm.reader.queue_id() == queue.id() && warm.reader.position() == from;
+        let found = warm.iter().position(is_there).and_then(|index| warm.remove(index));
+        drop(warm);
+        found.map_or_else(|| queue.reader(Some(from)), |warm| warm.reader)
+    }
+
+    fn keep_warm(self: Arc<Self>, reader: Reader) {
+        let mut warm = self.warm.lock();
+        if warm.len() == MAX_WARM_READERS {
+            warm.pop_front();
+        }
+        warm.push_back(Warm {
+            reader,
+            since: Instant::now(),
+            _keeps_the_pool_stocked: self.pool.hold(),
+        });
+        drop(warm);
+        tokio::spawn(async move {
+            tokio::time::sleep(WARM_FOR).await;
+            self.warm.lock().retain(|warm| warm.since.elapsed() < WARM_FOR);
+        });
+    }
+}
+
+impl Body {
+    /// This blocks.
+    fn fill(
+        mut self,
+        room: usize,
+        reader: &mut Reader,
+        queue_end: u64,
+        max_messages: usize,
+    ) -> Result<Attempt, ApiError> {
+        let (mut count, mut end) = (0, reader.position());
+        while count < max_messages && end < queue_end {
+            let next = reader.next().now_or_never().unwrap_or_else(|| block_on(reader.next()));
+            let entry = match next {
+                Some(Ok(entry)) => entry,
+                // The next poll meets the failure first, and reports it.
+                _ if count > 0 => break,
+                Some(Err(error)) => return Err(error.into()),
+                None => return Err(ApiError::internal("a reader ended early")),
+            };
+            let needed = self.push(&entry, room)?;
+            if needed > room && count == 0 {
+                return Ok(Attempt::Needs(needed));
+            } else if needed > room {
+                break;
+            }
+            (count, end) = (count + 1, reader.position());
+        }
+        self.bytes.extend_from_slice(CLOSING);
+        if self.bytes.len() <= SMALL_REPLY_BYTES {
+            let mut exact = Buffer::default();
+            exact.extend_from_slice(&self.bytes);
+            shrink(&mut self.memory, exact.len());
+            self.bytes = exact;
+        }
+        Ok(Attempt::Built(Messages { body: Bytes::from_owner(self), count, end }))
+    }
+
+    /// Returns the size of the reply with this entry, which is added only if that is within `room`.
+    fn push(&mut self, entry: &Entry, room: usize) -> Result<usize, ApiError> {
+        let before = self.bytes.len();
+        let mut output = Bounded { bytes: &mut self.bytes, room, wanted: before + CLOSING.len() };
+        output.write_all(if before == 0 { OPENING } else { b"," }).map_err(ApiError::internal)?;
+        serde_json::to_writer(&mut output, &Message(entry)).map_err(ApiError::internal)?;
+        let needed = output.wanted;
+        if needed > room {
+            self.bytes.truncate(before);
+        }
+        Ok(needed)
+    }
+}
+
+impl AsRef<[u8]> for Body {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Write for Bounded<'_> {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    #[inline]
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.wanted += bytes.len();
+        if self.wanted <= self.room {
+            self.bytes.extend_from_slice(bytes);
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

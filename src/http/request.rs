@@ -1,0 +1,94 @@
+//! What handlers share: valid names and parameters, and ways to wait.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::pin::pin;
+use std::str::FromStr;
+
+use axum::extract::{FromRequestParts, Path, Query};
+use axum::http::request::Parts;
+use futures::future::{Either, select};
+
+use super::error::ApiError;
+use crate::Name;
+
+pub(super) struct QueuePath(pub(super) Name);
+
+pub(super) struct ConsumerPath {
+    pub(super) queue: Name,
+    pub(super) consumer: Name,
+}
+
+/// The query's parameters that have not been taken yet.
+pub(super) struct Parameters(BTreeMap<String, String>);
+
+impl Parameters {
+    pub(super) fn take<T: FromStr<Err: Display>>(
+        &mut self,
+        name: &str,
+    ) -> Result<Option<T>, ApiError> {
+        let parsed = self.0.remove(name).map(|text| text.parse()).transpose();
+        parsed.map_err(|error| {
+            ApiError::invalid(format_args!("the parameter {name} is not valid: {error}"))
+        })
+    }
+
+    /// For requests that change something, where a mistyped parameter would change another thing.
+    pub(super) fn refuse_others(self) -> Result<(), ApiError> {
+        let unknown =
+            |name| Err(ApiError::invalid(format_args!("there is no parameter {name:?} here")));
+        self.0.into_keys().next().map_or(Ok(()), unknown)
+    }
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Parameters {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        let Query(pairs) =
+            Query::<Vec<(String, String)>>::try_from_uri(&parts.uri).map_err(ApiError::invalid)?;
+        let mut parameters = BTreeMap::new();
+        for (name, value) in pairs {
+            if parameters.insert(name.clone(), value).is_some() {
+                return Err(ApiError::invalid(format_args!(
+                    "the parameter {name:?} is given twice"
+                )));
+            }
+        }
+        Ok(Self(parameters))
+    }
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for QueuePath {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        let path = Path::<String>::from_request_parts(parts, state).await;
+        Ok(Self(path.map_err(ApiError::invalid)?.parse()?))
+    }
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for ConsumerPath {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        let path = Path::<(String, String)>::from_request_parts(parts, state).await;
+        let Path((queue, consumer)) = path.map_err(ApiError::invalid)?;
+        Ok(Self { queue: queue.parse()?, consumer: consumer.parse()? })
+    }
+}
+
+/// Awaits `work`, unless `end` comes first. Work that is ready wins.
+pub(super) async fn unless<T>(end: impl Future, work: impl Future<Output = T>) -> Option<T> {
+    match select(pin!(work), pin!(end)).await {
+        Either::Left((result, _)) => Some(result),
+        Either::Right(_) => None,
+    }
+}
+
+/// Runs `work` where it cannot delay other requests. It runs to its end even if this is dropped.
+pub(super) async fn aside<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
+) -> Result<T, ApiError> {
+    tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)?
+}
