@@ -12,7 +12,7 @@ use super::{QueueError, Storage};
 use crate::clock::random_u64;
 
 /// Overwriting blocks halves the time of a sync, so a small write lays zeros ahead of itself.
-const SMALL_WRITE_BYTES: usize = 32 << 10;
+pub(super) const SMALL_WRITE_BYTES: usize = 32 << 10;
 const MAX_PREALLOCATION: u64 = 1 << 20;
 const REWRITE_STEP: u64 = 1 << 20;
 

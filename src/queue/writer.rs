@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::appending::Append;
 use super::frame::Body;
 use super::ledger::{self, Mark, ProducerKey};
-use super::log::Log;
+use super::log::{Log, SMALL_WRITE_BYTES};
 use super::retention::Retention;
 use super::shared::{Control, Listed, Shared};
 use super::{Condition, QueueError, cursor};
@@ -80,7 +80,7 @@ impl Writer {
 
     /// Makes the frames durable and shows them to readers, or leaves the log as it was.
     pub(super) fn write(&mut self, mut frames: Vec<Body>) -> Result<(), QueueError> {
-        if self.log.len >= self.retention.snapshot_bytes + self.shared.config.segment_size() {
+        if self.left_in_segment() == 0 {
             self.roll(|_, _| true)?;
         }
         let is_seal = frames.is_empty();
@@ -94,10 +94,14 @@ impl Writer {
                 ..Default::default()
             }));
         }
+        let spare = self
+            .retention
+            .spare
+            .min(self.left_in_segment().saturating_sub(SMALL_WRITE_BYTES as u64));
         let storage = &self.shared.storage;
         self.activity.busy.get_or_insert_with(|| storage.pool.hold());
         let (started, uptime_ms) = (storage.clock.now(), self.uptime_ms());
-        let written = self.log.append(&frames, uptime_ms, self.retention.spare);
+        let written = self.log.append(&frames, uptime_ms, spare);
         self.shared.counters.lock().note_sync(storage.clock.now() - started);
         self.settle(written)?;
         self.activity.unsealed = !is_seal || !self.unlogged.is_empty();
@@ -146,6 +150,11 @@ impl Writer {
 
     pub(super) fn is_shut(&self) -> bool {
         self.dir_lock.is_none()
+    }
+
+    fn left_in_segment(&self) -> u64 {
+        (self.retention.snapshot_bytes + self.shared.config.segment_size())
+            .saturating_sub(self.log.len)
     }
 
     /// Publishes the log's new end, or notes why there is none.

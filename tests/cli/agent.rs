@@ -1,0 +1,118 @@
+//! Starting and stopping the agent, and its file of settings.
+
+use std::fs;
+use std::net::TcpStream;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Stdio;
+
+use crate::process::{
+    AgentProcess, Running, TRANSPORTS, ackline, failed, run, succeeded, wait_until,
+};
+
+fn refusal(agent: &AgentProcess) -> String {
+    failed(run(ackline(agent.dir.path()).arg("agent").args(&agent.args), b""))
+}
+
+#[test]
+fn a_mistake_in_the_file_is_named_and_no_secret_is_shown() {
+    for (config, complaint) in [
+        ("\nmax_queue_sise = 1", "line 2: unknown field `max_queue_sise`"),
+        ("[queues.a]\nwhen_ful = 1", "unknown field `when_ful`"),
+        ("max_queue_size = \"big\"", "\"big\" is not a size"),
+        ("when_full = \"drop\"", "`wait` or `drop-oldest`"),
+        ("[queues.\"../a\"]", "not a valid name"),
+        ("grpc_address = \"nowhere\"", "not an address"),
+        ("max_message_size = \"1GiB\"", "256MiB"),
+        ("shared_secret_key = \"hunter2", "line 1"),
+        ("[users]\nann = 20002", "text in quotes"),
+    ] {
+        let error = refusal(&AgentProcess::prepare(&[], config));
+        assert!(
+            error.contains(complaint) && !error.contains("hunter2") && !error.contains("20002"),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn a_file_saved_on_windows_sets_limits_for_each_queue() {
+    let config = "\u{feff}max_queue_size = \"64MiB\"\r\nsession_retention = \"2h\"\r\n[queues.small]\r\nmax_queue_size = 65536\r\nwhen_full = \"drop-oldest\"";
+    let agent = AgentProcess::start(&[], config);
+    let line = "x".repeat(20_000);
+    for queue in ["small", "large"].repeat(10) {
+        agent.run(&["send", "--queue", queue], &line);
+    }
+    let kept =
+        ["small", "large"].map(|queue| agent.run(&["read", "--queue", queue], "").lines().count());
+    assert!(kept[0] <= 3 && kept[1] == 10, "{kept:?}");
+}
+
+#[test]
+fn a_second_agent_on_the_same_directory_is_refused_and_the_directory_is_private() {
+    let agent = AgentProcess::start(&[], "");
+    assert!(refusal(&agent).contains("data is in use by another process"));
+    assert_eq!(fs::metadata(agent.path("data")).unwrap().permissions().mode() & 0o777, 0o700);
+}
+
+#[test]
+fn a_directory_of_v_queue_is_refused_untouched() {
+    let agent = AgentProcess::prepare(&[], "");
+    fs::create_dir_all(agent.path("data/jobs-0")).unwrap();
+    fs::write(agent.path("data/jobs_info_queue"), "jobs;0;1\n").unwrap();
+    assert!(refusal(&agent).contains("ackline import data"));
+    assert_eq!(
+        ["data", "data/jobs-0"].map(|dir| fs::read_dir(agent.path(dir)).unwrap().count()),
+        [2, 0]
+    );
+}
+
+#[test]
+fn an_agent_with_no_credential_refuses_to_listen_beyond_loopback() {
+    let agent = AgentProcess::prepare(&["--grpc", "0.0.0.0:0"], "");
+    assert!(refusal(&agent).contains("no credential is set"));
+    assert!(!agent.path("data").exists());
+}
+
+#[test]
+fn credentials_stay_out_of_the_most_detailed_log() {
+    let mut agent =
+        AgentProcess::start(&["--log-level", "trace"], "shared_secret_key = \"hunter2\"");
+    for (command, secret) in
+        [("send", "hunter2"), ("read", "hunter2"), ("send", "hunter3"), ("read", "hunter3")]
+    {
+        let output = run(agent.command(&[command]).env("ACKLINE_SECRET", secret), b"a");
+        assert_eq!(output.status.success(), secret == "hunter2");
+    }
+    agent.stop();
+    assert!(agent.log().contains("not admitted") && !agent.log().contains("hunter"));
+}
+
+#[test]
+fn a_unix_socket_works_again_after_a_kill() {
+    let mut agent = AgentProcess::prepare(&[], "");
+    let socket = format!("unix://{}", agent.path("socket").display());
+    agent.args.splice(0..0, ["--grpc".into(), socket.clone()]);
+    for transport in TRANSPORTS {
+        agent.restart();
+        succeeded(run(
+            ackline(agent.dir.path()).args(["send", "--agent", &socket, "--transport", transport]),
+            b"a",
+        ));
+    }
+    assert_eq!(agent.run(&["read"], ""), "a\na\n");
+}
+
+#[test]
+fn sigterm_ends_it_cleanly_with_clients_that_are_silent_or_waiting() {
+    for transport in TRANSPORTS {
+        let mut agent = AgentProcess::start(&["--transport", transport], "");
+        let _silent = TcpStream::connect(&agent.address).unwrap();
+        let _idle =
+            Running::spawn(agent.command(&["send"]).stdin(Stdio::piped()).stderr(Stdio::null()));
+        let _waiting = Running::spawn(
+            agent.command(&["read", "--follow", "--consumer", "c"]).stderr(Stdio::null()),
+        );
+        wait_until("the consumer", || agent.path("data/default/c.cursor").exists());
+        assert_eq!(agent.stop().code(), Some(0));
+    }
+}

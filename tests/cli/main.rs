@@ -1,0 +1,8 @@
+//! The binary from outside: the main job, starting and stopping, and its bounds.
+#![cfg(feature = "cli")]
+
+mod agent;
+mod bounds;
+#[path = "../support/process.rs"]
+mod process;
+mod ship;

@@ -1,0 +1,11 @@
+//! The protocol's rules, on loopback with the manual clock: no thread, disk or real time.
+
+mod agent_rules;
+mod client_rules;
+mod handles;
+mod lab;
+mod remote;
+mod script;
+mod tickets;
+mod timers;
+mod wire;

@@ -1,0 +1,93 @@
+//! Writes and syncs that fail.
+
+use ackline::queue::{Condition, QueueError};
+use futures::FutureExt;
+
+use crate::bench::{Bench, append, consume, now, padded, read_all};
+
+#[test]
+fn a_batch_whose_sync_failed_is_not_acknowledged_shown_or_taken_for_stored() {
+    let bench = Bench::new(0);
+    let queue = bench.open();
+    now(queue.append_as("p", 1, ["a"])).unwrap();
+    bench.disk.fail_syncs(3);
+    assert!(matches!(
+        now(queue.append_as("p", 2, ["b"])),
+        Err(QueueError::Io { action: "sync", .. })
+    ));
+    assert!(
+        matches!(queue.condition(), Condition::Failing(cause) if cause.contains("input/output error"))
+    );
+    assert_eq!(read_all(&queue), ["a"]);
+
+    bench.pass_seconds(4);
+    assert_eq!(now(queue.append_as("p", 2, ["b"])).unwrap().stored, 1);
+    bench.disk.lose_power();
+    assert_eq!(read_all(&bench.open()), ["a", "b"]);
+}
+
+#[test]
+fn what_a_restart_finds_after_a_failed_sync_survives_the_next_power_cut() {
+    for seed in 0..40 {
+        let bench = Bench::new(seed);
+        let queue = bench.open();
+        append(&queue, &["a"]);
+        // The write works, its sync fails, and the process dies before it can cut the write off.
+        bench.disk.fail_syncs(1);
+        bench.disk.kill_after(Some(2));
+        assert!(now(queue.append([padded("b", 9000)])).is_err());
+
+        let queue = bench.open();
+        append(&queue, &["c"]);
+        assert_eq!(read_all(&queue), ["a", "b", "c"], "the cache still has it");
+        bench.disk.lose_power();
+        assert_eq!(read_all(&bench.open()), ["a", "b", "c"]);
+    }
+}
+
+#[test]
+fn a_disk_that_fills_in_mid_write_pauses_appends_only() {
+    let bench = Bench::new(0);
+    let queue = bench.open();
+    append(&queue, &["a"]);
+    drop(now(queue.consumer("c")).unwrap());
+    drop(now(queue.consumer("stuck")).unwrap());
+    bench.disk.set_capacity(bench.disk.used() + 4096);
+    assert!(now(queue.append([padded("lost", 50_000)])).is_err());
+    assert!(queue.stats().warning().unwrap().contains("no storage space"));
+
+    bench.disk.set_capacity(0);
+    let mut retry = Box::pin(queue.append([padded("b", 50_000)]));
+    assert!((&mut retry).now_or_never().is_none());
+    bench.pass_seconds(3);
+    assert_eq!(queue.condition(), Condition::DiskFull);
+    assert_eq!(consume(&queue, "c"), ["a"]);
+    assert_eq!(bench.copy().open().stats().consumers[0].position, 1);
+
+    bench.disk.heal();
+    bench.pass_seconds(2);
+    now(retry).unwrap();
+    assert_eq!((consume(&queue, "c"), queue.condition()), (vec!["b".to_owned()], Condition::Ready));
+}
+
+#[test]
+fn on_a_disk_with_no_free_byte_the_queue_opens_and_a_deleted_consumer_stays_deleted() {
+    let bench = Bench::new(0);
+    let queue = bench.open();
+    append(&queue, &["a"]);
+    ["c", "gone"].map(|name| now(queue.consumer(name)).unwrap()).into_iter().for_each(drop);
+    bench.disk.set_capacity(0);
+    let queue = bench.open();
+    assert_eq!(consume(&queue, "c"), ["a"]);
+    now(queue.delete_consumer(&"gone".parse().unwrap())).unwrap();
+    for _ in 0..2 {
+        bench.disk.lose_power();
+        let queue = bench.open();
+        assert_eq!(
+            queue.stats().consumers.iter().map(|it| it.name.as_str()).collect::<Vec<_>>(),
+            ["c"]
+        );
+        bench.pass_seconds(2);
+    }
+    assert_eq!(bench.disk.files().len(), 2);
+}

@@ -1,0 +1,8 @@
+//! The queue alone, mostly on the fake disk: one test for each kind of damage and shortage.
+
+mod bench;
+mod damage;
+mod embedded;
+mod failures;
+mod formats;
+mod room;

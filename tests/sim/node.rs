@@ -1,0 +1,149 @@
+//! A machine with a disk, on which an agent is started again whenever it dies.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use ackline::agent::{Agent, AgentConfig};
+use ackline::queue::Storage;
+use ackline::testing::{MemoryDisk, Mount};
+use ackline::transport::Listener;
+use ackline::transports::loopback;
+use ackline::{Job, Name, Queue, Workers};
+use futures::FutureExt;
+use futures::StreamExt;
+use futures::channel::mpsc::{self, UnboundedSender};
+use futures::future::{BoxFuture, select};
+
+use crate::network::Network;
+use crate::world::World;
+
+/// What runs in the agent's process, and so dies with it.
+pub(crate) type Companion = Arc<dyn Fn(Agent) -> BoxFuture<'static, ()> + Send + Sync>;
+
+pub(crate) struct Node {
+    world: World,
+    config: AgentConfig,
+    pub(crate) disk: MemoryDisk,
+    pub(crate) network: Network,
+    agent: Mutex<Option<Agent>>,
+    alarm: Mutex<Option<UnboundedSender<()>>>,
+    /// The next disk job takes 20 s.
+    pub(crate) stalls: AtomicBool,
+    /// In percent, that a death is a loss of power, and that the next recovery is cut short.
+    pub(crate) power_loss_chance: AtomicU64,
+    pub(crate) second_crash_chance: AtomicU64,
+    pub(crate) second_crash_at: Mutex<Option<u64>>,
+    pub(crate) starts: AtomicU64,
+    pub(crate) longest_recovery: AtomicU64,
+}
+
+/// Runs each disk job a little later, so that jobs and tasks interleave.
+struct SlowWorkers(Arc<Node>, Mount);
+
+impl Workers for SlowWorkers {
+    fn run(&self, job: Job) {
+        let stalls = self.0.stalls.swap(false, Relaxed);
+        self.run_after(if stalls { Duration::from_secs(20) } else { self.0.world.delay(6) }, job);
+    }
+
+    fn run_after(&self, delay: Duration, job: Job) {
+        let (node, mount) = (self.0.clone(), self.1.clone());
+        let job = move || {
+            if !mount.is_dead() {
+                job();
+                node.look();
+            }
+        };
+        self.0.world.clock.run_after(delay, Box::new(job));
+    }
+}
+
+impl Node {
+    pub(crate) fn new(world: &World, config: AgentConfig) -> Arc<Self> {
+        Arc::new(Self {
+            world: world.clone(),
+            config,
+            disk: MemoryDisk::with_seed(world.pick(..)),
+            network: Network::new(world),
+            agent: Mutex::default(),
+            alarm: Mutex::default(),
+            stalls: false.into(),
+            power_loss_chance: 100.into(),
+            second_crash_chance: 0.into(),
+            second_crash_at: Mutex::default(),
+            starts: 0.into(),
+            longest_recovery: 0.into(),
+        })
+    }
+
+    pub(crate) fn agent(&self) -> Option<Agent> {
+        self.agent.lock().unwrap().clone()
+    }
+
+    pub(crate) fn queue(&self) -> Option<Queue> {
+        self.agent()?.queues().pop()?.1.ok()
+    }
+
+    pub(crate) fn kill(&self) {
+        self.disk.kill();
+        self.look();
+    }
+
+    pub(crate) async fn keep_running(self: Arc<Self>, companion: Companion) {
+        let world = &self.world;
+        loop {
+            self.starts.fetch_add(1, Relaxed);
+            let (mount, (alarm, mut rung)) = (self.disk.mount(), mpsc::unbounded());
+            *self.alarm.lock().unwrap() = Some(alarm);
+            let process = world.spawn(self.clone().live(mount.clone(), companion.clone()));
+            while !mount.is_dead() {
+                rung.next().await;
+            }
+            // What the agent said before it died may still get out.
+            world.pause(8).await;
+            drop(process);
+            self.agent.lock().unwrap().take();
+            if world.percent(self.power_loss_chance.load(Relaxed)) {
+                self.disk.lose_power();
+            }
+            world.pause(500).await;
+            let by_chance =
+                world.percent(self.second_crash_chance.load(Relaxed)).then(|| world.pick(..25));
+            self.disk.kill_after(self.second_crash_at.lock().unwrap().take().or(by_chance));
+        }
+    }
+
+    async fn live(self: Arc<Self>, mount: Mount, companion: Companion) {
+        let clock = self.world.clock.clone();
+        let storage = Storage::new(mount.clone(), SlowWorkers(self.clone(), mount), clock.clone());
+        let before = self.disk.operations();
+        let Ok(agent) = Agent::open_on(storage, self.config.clone(), clock).await else {
+            return self.kill();
+        };
+        self.longest_recovery.fetch_max(self.disk.operations() - before, Relaxed);
+        let (transport, listener) = loopback::pair();
+        *self.network.agent.lock().unwrap() = transport;
+        *self.agent.lock().unwrap() = Some(agent.clone());
+        let beside = companion(agent.clone()).then(|()| futures::future::pending::<()>());
+        select(listener.serve(Arc::new(agent)), beside.boxed()).await;
+    }
+
+    /// Cuts the power once more, and opens what is left with nothing else running.
+    pub(crate) fn autopsy(&self) -> (Storage, Agent, Queue) {
+        self.agent.lock().unwrap().take();
+        self.disk.lose_power();
+        let clock = ackline::testing::ManualClock::default();
+        let storage = Storage::new(self.disk.mount(), clock.clone(), clock.clone());
+        let agent = Agent::open_on(storage.clone(), self.config.clone(), clock)
+            .now_or_never()
+            .unwrap()
+            .unwrap();
+        let queue = agent.queue(&Name::default()).now_or_never().unwrap().unwrap();
+        (storage, agent, queue)
+    }
+
+    fn look(&self) {
+        let _ = self.alarm.lock().unwrap().as_ref().map(|alarm| alarm.unbounded_send(()));
+    }
+}
