@@ -74,7 +74,7 @@ fn a_hundred_thousand_past_sessions_stay_bounded() {
     });
     process.restart();
     // More than a segment, so that all of them are carried forward.
-    process.run(&["send"], &format!("{:1000000}\n", "").repeat(70));
+    process.run(&["send"], &("x".repeat(1_000_000) + "\n").repeat(70));
     assert_eq!(std::fs::read_dir(process.path("data/default")).unwrap().count(), 2);
     println!("{} KiB at the peak", process.running().status_field("VmHWM"));
     assert!(process.running().status_field("VmHWM") < MAX_KIB);
