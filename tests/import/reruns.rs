@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use crate::process::{AgentProcess, failed, run, succeeded, wait_until};
+use crate::process::{AgentProcess, Running, failed, run, succeeded, wait_until};
 use crate::support::*;
 
 /// Restarts the agent so that it forgets idle sessions at once, and waits until it has.
@@ -114,4 +114,20 @@ fn a_directory_that_was_moved_is_the_same_source() {
     succeeded(old.import(&agent, &[]));
     fs::rename(old.dir(), agent.path("moved")).unwrap();
     assert_says(&succeeded(run(&mut agent.command(&["import", "moved"]), b"")), "q: 0 new records");
+}
+
+#[test]
+fn a_later_run_does_not_disturb_a_consumer_that_has_moved_to_the_agent() {
+    let (old, agent) = (Installation::with(&lines(0..3)), agent());
+    old.consume("q", "c", 1);
+    succeeded(old.import(&agent, &[]));
+    let output = fs::File::create(agent.path("output")).unwrap();
+    let mut read = agent.command(&["read", "--queue", "q", "--consumer", "c", "--follow"]);
+    let _reader = Running::spawn(read.stdout(output));
+    let has_read =
+        |end| fs::read_to_string(agent.path("output")).unwrap().lines().eq(lines(1..end));
+    wait_until("the first records", || has_read(3));
+    old.add_part("q", &lines(3..5));
+    succeeded(old.import(&agent, &[]));
+    wait_until("the later records", || has_read(5));
 }

@@ -1,5 +1,7 @@
-//! Carries one consumer's position over, by reading the target as that consumer and committing what
-//! it has read in v_queue. It never commits an entry that was not imported: nobody has read that.
+//! Carries one consumer's position over, by reading the target from where the consumer stands and
+//! committing what it has read in v_queue. It never commits an entry that was not imported, as
+//! nobody has read that. It takes an existing consumer over only to move it, since that ends the
+//! stream of a program that has moved to the agent already.
 
 use std::cell::Cell;
 use std::pin::pin;
@@ -15,7 +17,7 @@ pub(super) struct Carrier {
     old_name: String,
     name: Name,
     reader: Reader,
-    committer: Committer,
+    committer: Option<Committer>,
     /// The first imported record that the consumer has not read, which `reader` has yielded.
     unread: Option<Place>,
     committed: u64,
@@ -23,21 +25,29 @@ pub(super) struct Carrier {
     due: u64,
     /// The offset of the first entry that was not imported.
     foreign: Option<u64>,
-    /// It starts at the oldest record of a queue that has deleted some, and has seen no record yet.
+    /// It was made in a queue that has deleted records, and has seen none yet.
     may_be_late: bool,
 }
 
 impl Carrier {
-    /// Makes the consumer, which from then on keeps its records from being deleted.
+    /// Makes the consumer if the agent has no position for it. That keeps its records from being
+    /// deleted.
     pub(super) async fn open(
         transfer: &Transfer<'_>,
         old_name: &str,
         name: Name,
+        known_position: Option<u64>,
     ) -> anyhow::Result<Self> {
         let (client, queue) = (&transfer.run.client, &transfer.target);
-        let (reader, committer) = client.consumer(queue, &name).await?.into_parts();
+        let (reader, committer) = match known_position {
+            Some(position) => (client.reader(queue, Some(position)).await?, None),
+            None => {
+                let (reader, committer) = client.consumer(queue, &name).await?.into_parts();
+                (reader, Some(committer))
+            }
+        };
         let start = reader.position();
-        let may_be_late = start > 0 && start == client.reader(queue, None).await?.position();
+        let may_be_late = committer.is_some() && start > 0;
         Ok(Self {
             old_name: old_name.into(),
             name,
@@ -91,8 +101,7 @@ impl Carrier {
             };
             let allowed = self.due.min(self.foreign.unwrap_or(u64::MAX));
             if allowed > self.committed {
-                self.committer.commit_through(allowed - 1).await?;
-                self.committed = allowed;
+                self.commit_below(allowed, transfer).await?;
             }
             match (has_arrived, end) {
                 (true, Some(_)) => return Ok(()),
@@ -100,6 +109,27 @@ impl Carrier {
                 (false, _) => {}
             }
         }
+    }
+
+    async fn commit_below(
+        &mut self,
+        offset: u64,
+        transfer: &Transfer<'_>,
+    ) -> Result<(), ReadError> {
+        let committer = match &self.committer {
+            Some(committer) => committer,
+            None => {
+                let consumer = transfer.run.client.consumer(&transfer.target, &self.name).await?;
+                // Whoever has moved it back wants those entries read again.
+                if consumer.reader().position() < self.committed {
+                    return Err(ReadError::TakenOver);
+                }
+                self.committer.insert(consumer.committer())
+            }
+        };
+        committer.commit_through(offset - 1).await?;
+        self.committed = offset;
+        Ok(())
     }
 
     /// Cancelling it loses nothing.

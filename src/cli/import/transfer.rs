@@ -1,7 +1,7 @@
 //! One queue's way to the agent.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
@@ -100,6 +100,7 @@ impl<'a> Transfer<'a> {
         sender: &NumberedSender,
         opened: mpsc::UnboundedSender<Carrier>,
     ) -> anyhow::Result<Option<anyhow::Error>> {
+        let known = self.ask_positions().await?;
         let (mut seen, mut names) = (BTreeSet::new(), BTreeSet::new());
         loop {
             let is_last_round = !self.run.is_following.get();
@@ -109,7 +110,9 @@ impl<'a> Transfer<'a> {
             for old_name in consumers.iter().filter(|&name| seen.insert(name.clone())) {
                 match self.run.args.new_name(old_name, &mut names) {
                     Ok(name) => {
-                        drop(opened.unbounded_send(Carrier::open(self, old_name, name).await?))
+                        let position = known.get(name.as_str()).copied();
+                        let carrier = Carrier::open(self, old_name, name, position).await?;
+                        drop(opened.unbounded_send(carrier));
                     }
                     Err(error) => self.report.problem(format_args!("a consumer: {error}")),
                 }
@@ -140,6 +143,19 @@ impl<'a> Transfer<'a> {
         let files = self.run.listing()?.get(&name).cloned().context("its files are gone")?;
         self.files.replace(files.clone());
         Ok(files)
+    }
+
+    /// Of the consumers that the target has already.
+    async fn ask_positions(&self) -> anyhow::Result<BTreeMap<String, u64>> {
+        let status = loop {
+            match self.run.client.status().await {
+                Err(error) if error.is_transient() => self.run.tick().await,
+                status => break status?,
+            }
+        };
+        let own = status.queues.into_iter().filter(|queue| queue.name == self.target.as_str());
+        let consumers = own.flat_map(|queue| queue.consumers);
+        Ok(consumers.map(|consumer| (consumer.name, consumer.position)).collect())
     }
 
     /// A session learns the limit too, but refuses a record only once later ones are on their way.
