@@ -4,11 +4,6 @@ use std::fs::{self, File};
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use ackline::transport::Transport;
-use ackline::transports::h2::{H2Transport, Smol};
-use ackline::transports::tonic::TonicTransport;
-use ackline::{Session, SessionConfig};
-
 use crate::process::{AgentProcess, Running, ackline, wait_until};
 use crate::relay::{Quirk, Relay, Side, TINY_WINDOW};
 use crate::support::*;
@@ -112,25 +107,13 @@ fn a_goaway_that_ends_the_call_in_mid_batch_costs_one_reconnect() {
     reading_meets(Side::Client, goaway(0, NO_ERROR), 3000, connections(2));
 }
 
-/// Pings are a minute apart, so this looks at the setting instead of waiting for them.
 #[test]
-fn too_many_pings_doubles_the_time_between_them() {
-    async fn check(transport: impl Transport + Clone + std::fmt::Debug) {
-        assert!(format!("{transport:?}").contains("ping_seconds: 60"));
-        let (sender, session) = Session::new(transport.clone(), Smol, SessionConfig::default());
-        tokio::spawn(session);
-        sender.send(vec![0; 1 << 20]).await.unwrap();
-        assert!(format!("{transport:?}").contains("ping_seconds: 120"), "{transport:?}");
-    }
+fn a_goaway_for_too_many_pings_makes_them_rarer() {
     on_both_transports(|transport| {
         let agent = AgentProcess::start(&[], "");
         let quirk =
             Quirk::GoAway { last_stream: 0, code: ENHANCE_YOUR_CALM, reason: "too_many_pings" };
         let relay = Relay::start(&agent.address, Side::Client, quirk);
-        let address = relay.address.parse().unwrap();
-        as_application(transport, &relay.address, async |_| match transport {
-            "tonic" => check(TonicTransport::new(address)).await,
-            _ => check(H2Transport::new(Smol, address)).await,
-        });
+        expect_rarer_pings_after_sending(transport, &relay.address);
     });
 }

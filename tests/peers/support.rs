@@ -14,6 +14,7 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 pub(crate) const HOW_TO_INSTALL: &str = "run the tests with tests/run, which installs it";
 
 pub(crate) struct Stack {
+    describe: Box<dyn Fn() -> String>,
     transport: Arc<dyn Transport>,
     clock: Arc<dyn Clock>,
 }
@@ -35,10 +36,8 @@ pub(crate) fn as_application<T>(
 ) -> T {
     let address = address.parse().unwrap();
     let stack = match name {
-        "tonic" => {
-            Stack { transport: Arc::new(TonicTransport::new(address)), clock: Arc::new(TokioClock) }
-        }
-        _ => Stack { transport: Arc::new(H2Transport::new(Smol, address)), clock: Arc::new(Smol) },
+        "tonic" => Stack::new(TonicTransport::new(address), TokioClock),
+        _ => Stack::new(H2Transport::new(Smol, address), Smol),
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async { tokio::time::timeout(PATIENCE, work(stack)).await.expect("it hangs") })
@@ -51,6 +50,15 @@ pub(crate) async fn until(mut condition: impl FnMut() -> bool) {
     }
 }
 
+/// Pings are a minute apart, so this looks at the setting instead of waiting for them.
+pub(crate) fn expect_rarer_pings_after_sending(transport: &str, address: &str) {
+    as_application(transport, address, async |stack| {
+        assert!((stack.describe)().contains("ping_seconds: 60"));
+        stack.sender(SessionConfig::default()).send(vec![b'x'; 1 << 20]).await.unwrap();
+        assert!((stack.describe)().contains("ping_seconds: 120"), "{}", (stack.describe)());
+    });
+}
+
 /// With its number, it takes 1,000 bytes.
 pub(crate) fn record(number: usize) -> String {
     format!("{number:01000}")
@@ -61,6 +69,12 @@ pub(crate) fn lines(count: usize) -> String {
 }
 
 impl Stack {
+    fn new(transport: impl Transport + std::fmt::Debug, clock: impl Clock) -> Self {
+        let transport = Arc::new(transport);
+        let shown = transport.clone();
+        Self { describe: Box::new(move || format!("{shown:?}")), transport, clock: Arc::new(clock) }
+    }
+
     pub(crate) fn sender(&self, config: SessionConfig) -> Sender {
         let (sender, session) = Session::new(self.transport.clone(), self.clock.clone(), config);
         tokio::spawn(session);
