@@ -1,7 +1,6 @@
 //! What a forwarder asks of the far side.
 
 use std::fmt::Display;
-use std::ops::Range;
 
 use async_trait::async_trait;
 
@@ -18,9 +17,8 @@ pub trait Destination: Send + 'static {
     /// Where this is, for `status` and the log, with no credential in it.
     fn describe(&self) -> String;
 
-    /// Connects, and learns what the far side has from `source`: it needs no offset below the
-    /// range, and has none above. Those within are delivered, and must not be stored again.
-    async fn open(&mut self, source: &Source) -> Result<Range<u64>, Failure>;
+    /// Connects, and learns what the far side has from `source`.
+    async fn open(&mut self, source: &Source) -> Result<Standing, Failure>;
 
     /// Sends one or more of the leading `entries`, and waits until they are acknowledged. The rest
     /// are offered again.
@@ -32,6 +30,18 @@ pub trait Destination: Send + 'static {
 
     /// Drops the connection, and all that waits to be sent on it.
     fn close(&mut self);
+}
+
+/// What the far side has. Entries between the two offsets are delivered, and the destination sees
+/// to it that none is stored again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Standing {
+    /// It needs no offset below this.
+    pub start: u64,
+    /// It is known to have none from this on.
+    pub end: u64,
+    /// It has lost entries that it acknowledged, so the consumer goes back to `start`.
+    pub has_lost: bool,
 }
 
 /// What became of the entries that a [`Destination`] was offered.

@@ -2,18 +2,22 @@
 
 use std::convert::Infallible;
 use std::pin::pin;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use futures::future::{Either, join, select};
 
 use super::source::Health;
-use super::{Delivery, Destination, Failure, Source, dead_letter};
+use super::{Delivery, Destination, Failure, Source, Standing, dead_letter};
 use crate::agent::{Agent, ForwarderStats};
 use crate::clock::{Backoff, sleep_for};
+use crate::queue::SeekTo;
 use crate::{Committer, Entry, Name, Queue, ReadError, Reader};
 
 const BATCH_ENTRIES: usize = 32_768;
 const BATCH_BYTES: usize = 8 << 20;
+/// Between commits while there is more to send, so that small deliveries do not wait for syncs.
+const COMMIT_INTERVAL: Duration = Duration::from_millis(50);
 const DEAD_LETTER_SUFFIX: &str = "-dead-letters";
 
 /// What a [`Forwarder`] reads, and as whom.
@@ -49,6 +53,7 @@ enum Break {
 struct Progress {
     committer: Committer,
     uncommitted: Option<u64>,
+    commit_due: Instant,
 }
 
 impl ForwardConfig {
@@ -107,15 +112,9 @@ impl<D: Destination> Forwarder<D> {
             health: self.health.clone(),
         };
         let far = self.destination.open(&source).await?;
-        if far.end > unsent_from {
-            // Going on would have the far side take new records for ones that it has.
-            Err(Failure::new(format_args!(
-                "the far side has offset {} from this forwarder, which this queue never sent: the \
-                 data directory is a copy or a backup. Give the forwarder a new consumer name",
-                far.end - 1
-            )))?;
-        }
-        let mut progress = Progress { committer, uncommitted: None };
+        self.reconcile(&queue, reader.position(), far).await?;
+        let commit_due = self.agent.clock().now();
+        let mut progress = Progress { committer, uncommitted: None, commit_due };
         loop {
             let mut batch = Vec::new();
             if reader.position() >= end_of(&queue) {
@@ -132,8 +131,37 @@ impl<D: Destination> Forwarder<D> {
             if let Some(Entry::Gap(gap)) = batch.get_mut(known) {
                 gap.from = gap.from.max(far.start);
             }
-            self.deliver(&batch[known..], &source, &mut progress).await?;
+            if let Err(cause) = self.deliver(&batch[known..], &source, &mut progress).await {
+                progress.commit().await?;
+                return Err(cause);
+            }
         }
+    }
+
+    /// Fails unless the far side stands where this queue can have brought it.
+    async fn reconcile(
+        &mut self,
+        queue: &Queue,
+        position: u64,
+        far: Standing,
+    ) -> Result<(), Failure> {
+        if Some(far.end) > self.unsent_from {
+            // Going on would have the far side take new records for ones that it has.
+            return Err(Failure::new(format_args!(
+                "the far side has offset {} from this forwarder, which this queue never sent: the \
+                 data directory is a copy or a backup. Give the forwarder a new consumer name",
+                far.end - 1
+            )));
+        }
+        if far.has_lost && far.start < position {
+            let back = queue.seek_consumer(&self.config.consumer, SeekTo::Offset(far.start));
+            back.await.map_err(Failure::new)?;
+            return Err(Failure::new(format_args!(
+                "the far side has lost records that it acknowledged: going back to offset {}",
+                far.start
+            )));
+        }
+        Ok(())
     }
 
     async fn deliver(
@@ -145,8 +173,8 @@ impl<D: Destination> Forwarder<D> {
         let Some(last) = entries.last() else { return Ok(progress.commit().await?) };
         self.unsent_from = self.unsent_from.max(Some(last.offset() + 1));
         while let Some(first) = entries.first() {
-            let (committed, delivery) =
-                join(progress.commit(), self.destination.deliver(entries)).await;
+            let commit = progress.commit_if_due(self.agent.clock().now());
+            let (committed, delivery) = join(commit, self.destination.deliver(entries)).await;
             committed?;
             let count = match (delivery?, first) {
                 (Delivery::Stored(count), _) => {
@@ -172,6 +200,14 @@ impl<D: Destination> Forwarder<D> {
 impl Progress {
     fn settle(&mut self, entries: &[Entry]) {
         self.uncommitted = entries.last().map(Entry::offset).or(self.uncommitted);
+    }
+
+    async fn commit_if_due(&mut self, now: Instant) -> Result<(), ReadError> {
+        if now < self.commit_due || self.uncommitted.is_none() {
+            return Ok(());
+        }
+        self.commit_due = now + COMMIT_INTERVAL;
+        self.commit().await
     }
 
     async fn commit(&mut self) -> Result<(), ReadError> {

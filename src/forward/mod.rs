@@ -25,13 +25,16 @@
 //! # Ok::<_, Box<dyn std::error::Error>>(())
 //! ```
 
+#[cfg(feature = "nats")]
+pub mod nats;
+
 mod dead_letter;
 mod destination;
 mod forwarder;
 mod source;
 mod to_agent;
 
-pub use destination::{Delivery, Destination, Failure};
+pub use destination::{Delivery, Destination, Failure, Standing};
 pub use forwarder::{ForwardConfig, Forwarder};
 pub use source::Source;
 pub use to_agent::ToAgent;

@@ -2,7 +2,6 @@
 
 use std::fmt::Write;
 use std::future::{pending, poll_fn};
-use std::ops::Range;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
@@ -11,7 +10,7 @@ use async_trait::async_trait;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Fuse, FusedFuture};
 
-use super::{Delivery, Destination, Failure, Source};
+use super::{Delivery, Destination, Failure, Source, Standing};
 use crate::sync::Lock;
 use crate::transport::{Reply, Requests, Status, Transport};
 use crate::wire::MAX_MESSAGE_BYTES;
@@ -91,7 +90,7 @@ impl<T: Transport, C: Clock> Destination for ToAgent<T, C> {
         self.name.clone()
     }
 
-    async fn open(&mut self, source: &Source) -> Result<Range<u64>, Failure> {
+    async fn open(&mut self, source: &Source) -> Result<Standing, Failure> {
         let (mut config, identity) = (self.config.clone(), source.identity());
         config.queue.get_or_insert_with(|| source.queue().clone());
         config.meta.insert(PATH_KEY.into(), identity.clone());
@@ -105,7 +104,7 @@ impl<T: Transport, C: Clock> Destination for ToAgent<T, C> {
             driver: Driver { session, source: source.clone(), reported },
         });
         let last = driver.drive(outlet, outlet.sender.last_seq_no()).await?;
-        Ok(last..last)
+        Ok(Standing { start: last, end: last, has_lost: false })
     }
 
     async fn deliver(&mut self, entries: &[Entry]) -> Result<Delivery, Failure> {

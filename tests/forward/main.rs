@@ -1,3 +1,11 @@
 //! Forwarding: to an agent in memory, and from the binary to a real JetStream cluster.
+#![cfg(feature = "cli")]
 
+#[path = "../support/process.rs"]
+mod process;
+
+mod cluster;
+mod fleet;
+mod jetstream;
+mod tables;
 mod to_agent;

@@ -1,0 +1,117 @@
+//! One connection, which never reconnects.
+//!
+//! A client that reconnects goes on with what it has buffered, past the messages that were lost, and
+//! does so even after it is dropped. Ending its runtime is the one way to be sure that it is silent.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use async_nats::{Client, Event};
+use futures::channel::{mpsc, oneshot};
+use futures::future::{BoxFuture, Either, Shared, select};
+use futures::{FutureExt, StreamExt};
+use tokio::runtime::{Builder, Handle};
+
+use super::{NatsConfig, not_connected};
+use crate::forward::Failure;
+
+const NEVER: Duration = Duration::from_secs(365 * 86_400);
+
+/// Resolves when the connection breaks or the server complains, as of a missing permission.
+pub(super) type Lost = Shared<BoxFuture<'static, Failure>>;
+
+pub(super) struct Connection {
+    pub(super) client: Client,
+    runtime: Runtime,
+    lost: Lost,
+}
+
+/// A runtime on a thread of its own. Dropping it ends all its tasks.
+struct Runtime {
+    handle: Handle,
+    _alive: oneshot::Sender<()>,
+}
+
+impl Connection {
+    pub(super) async fn open(config: &NatsConfig) -> Result<Self, Failure> {
+        let runtime = Runtime::start().await?;
+        let (complaints, mut heard) = mpsc::channel(0);
+        let client = runtime.run(connect(config.clone(), complaints)).await?;
+        let lost = async move { heard.next().await.unwrap_or_else(not_connected) };
+        Ok(Self { client, runtime, lost: lost.boxed().shared() })
+    }
+
+    /// Runs `work` on the connection's thread, until it ends or the connection is lost.
+    pub(super) async fn run<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T, Failure>> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let lost = self.lost();
+        let guarded = async move {
+            match select(Box::pin(work), lost).await {
+                Either::Left((outcome, _)) => outcome,
+                Either::Right((failure, _)) => Err(failure),
+            }
+        };
+        self.runtime.run(guarded).await
+    }
+
+    pub(super) fn lost(&self) -> Lost {
+        self.lost.clone()
+    }
+}
+
+impl Runtime {
+    /// The thread makes the runtime, since one must not be dropped within another.
+    async fn start() -> Result<Self, Failure> {
+        let ((_alive, dropped), (tell, started)) = (oneshot::channel(), oneshot::channel());
+        let serve = move || match Builder::new_current_thread().enable_all().build() {
+            Ok(runtime) => {
+                let _ = tell.send(Ok(runtime.handle().clone()));
+                let _ = runtime.block_on(dropped);
+                runtime.shutdown_background();
+            }
+            Err(error) => drop(tell.send(Err(error))),
+        };
+        let failure = |error| Failure::new(format_args!("cannot start a thread for NATS: {error}"));
+        std::thread::Builder::new().name("ackline-nats".into()).spawn(serve).map_err(failure)?;
+        Ok(Self { handle: started.await.map_err(Failure::new)?.map_err(failure)?, _alive })
+    }
+
+    async fn run<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T, Failure>> + Send + 'static,
+    ) -> Result<T, Failure> {
+        self.handle.spawn(work).await.map_err(Failure::new)?
+    }
+}
+
+async fn connect(config: NatsConfig, complaints: mpsc::Sender<Failure>) -> Result<Client, Failure> {
+    let has_connected = Arc::new(AtomicBool::new(false));
+    let is_over = has_connected.clone();
+    let on_event = move |event| {
+        let failure = match event {
+            Event::Disconnected | Event::Closed => {
+                Some(Failure::new("the connection to NATS broke"))
+            }
+            Event::ServerError(error) => Some(Failure::new(error)),
+            _ => None,
+        };
+        if let Some(failure) = failure {
+            let _ = complaints.clone().try_send(failure);
+        }
+        async {}
+    };
+    let client = (config.connect_options().map_err(Failure::new)?)
+        .name("ackline")
+        .event_callback(on_event)
+        .reconnect_delay_callback(move |_| {
+            if is_over.load(Ordering::Relaxed) { NEVER } else { Duration::ZERO }
+        })
+        .connect(config.servers)
+        .await
+        .map_err(|error| Failure::new(format_args!("cannot connect to NATS: {error}")))?;
+    has_connected.store(true, Ordering::Relaxed);
+    Ok(client)
+}

@@ -1,0 +1,169 @@
+//! A NATS JetStream stream as the destination.
+//!
+//! JetStream judges each message alone, so a failure can leave any part of a burst in the stream.
+//! One burst is in flight at a time, and each of its messages says where the burst began. After a
+//! failure or a restart, the newest of them shows which few messages to read back, and only what is
+//! missing is sent again. `Nats-Msg-Id` covers those that are still on their way meanwhile.
+
+mod burst;
+mod config;
+mod connection;
+mod message;
+mod stream;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub use async_nats::ConnectOptions;
+use async_trait::async_trait;
+
+use self::burst::{Outcome, Publisher};
+pub use self::config::{InvalidNatsConfig, NatsConfig};
+use self::connection::Connection;
+use self::message::{Envelope, Key, Resume};
+use self::stream::Stream;
+use super::{Delivery, Destination, Failure, Source, Standing};
+use crate::Entry;
+
+/// A burst that takes longer is a sign of a busy cluster or a slow link.
+const SLOW_BURST: Duration = Duration::from_secs(2);
+
+/// Forwards to the stream that captures a subject. It works on any executor, as its connection has
+/// a thread and a tokio runtime of its own.
+pub struct ToNats {
+    config: NatsConfig,
+    link: Option<Link>,
+    /// What was acknowledged beyond a message that failed. A work queue may have deleted it by the
+    /// time that the stream is read back.
+    ahead: BTreeSet<Key>,
+    /// The stream sequence and the entry of the last ack, by which to notice a loss.
+    last_acked: Option<(u64, Key)>,
+}
+
+struct Link {
+    connection: Connection,
+    publisher: Arc<Publisher>,
+    /// What the stream has of the entries still to be delivered.
+    held: BTreeSet<Key>,
+    /// The stream has no message at or below this sequence for any entry still to be delivered.
+    since: u64,
+    newest_sequence: u64,
+    /// It starts at one, so that nothing overtakes a record that keeps failing.
+    window: usize,
+    /// It is told once the records that got through before it are settled.
+    failure: Option<Failure>,
+}
+
+impl ToNats {
+    /// It connects when the forwarder runs.
+    pub fn new(config: NatsConfig) -> Self {
+        Self { config, link: None, ahead: BTreeSet::new(), last_acked: None }
+    }
+}
+
+#[async_trait]
+impl Destination for ToNats {
+    fn describe(&self) -> String {
+        self.config.describe()
+    }
+
+    async fn open(&mut self, source: &Source) -> Result<Standing, Failure> {
+        let connection = Connection::open(&self.config).await?;
+        let (client, api) = (connection.client.clone(), self.config.api_prefix());
+        let (subject, envelope) = (self.config.subject_of(source), Envelope::new(source));
+        let (is_in_doubt, last_acked) = (source.is_in_doubt(), self.last_acked);
+        let (publisher, found, has_lost, newest_sequence) = connection
+            .run(async move {
+                let stream = Stream::find(client.clone(), &api, &subject).await?;
+                let has_lost = stream.has_lost(last_acked, &envelope).await?;
+                let found = stream.last_burst(&envelope, is_in_doubt || has_lost).await?;
+                let publisher = Publisher::new(client, subject, envelope, &stream).await?;
+                Ok((Arc::new(publisher), found, has_lost, stream.sequences.end - 1))
+            })
+            .await?;
+        if has_lost {
+            self.ahead.clear();
+        }
+
+        let floor = found.iter().map(|message| message.resume.floor).max().unwrap_or(0);
+        let end = found.iter().map(|message| message.key.last.saturating_add(1)).max();
+        let since = found.first().map_or(newest_sequence, |newest| newest.resume.since);
+        self.ahead = self.ahead.split_off(&Key::lowest_at(floor));
+        let held = found.iter().map(|message| message.key).chain(self.ahead.clone()).collect();
+        self.link = Some(Link {
+            connection,
+            publisher,
+            held,
+            since,
+            newest_sequence,
+            window: 1,
+            failure: None,
+        });
+        // With no message left of its own, it cannot tell a loss from a stream made anew.
+        Ok(Standing { start: floor, end: end.unwrap_or(0), has_lost: has_lost && end.is_some() })
+    }
+
+    async fn deliver(&mut self, entries: &[Entry]) -> Result<Delivery, Failure> {
+        let link = self.link.as_mut().ok_or_else(not_connected)?;
+        link.failure.take().map_or(Ok(()), Err)?;
+        let Some(floor) = entries.first().map(|entry| Key::of(entry).first()) else {
+            return Ok(Delivery::Stored(0));
+        };
+        self.ahead = self.ahead.split_off(&Key::lowest_at(floor));
+        link.held = link.held.split_off(&Key::lowest_at(floor));
+        let known = entries.iter().take_while(|entry| link.held.contains(&Key::of(entry))).count();
+        if known > 0 {
+            return Ok(Delivery::Stored(known));
+        }
+        if link.held.is_empty() {
+            link.since = link.newest_sequence;
+        }
+
+        let is_missing = |entry: &&Entry| !link.held.contains(&Key::of(entry));
+        let burst = entries.iter().take(link.window).take_while(is_missing).cloned().collect();
+        let (publisher, resume) = (link.publisher.clone(), Resume { floor, since: link.since });
+        let started = Instant::now();
+        let Outcome { sequences, failure, rejection } =
+            link.connection.run(publisher.publish(burst, resume, link.connection.lost())).await?;
+
+        let stored = sequences.iter().take_while(|sequence| sequence.is_some()).count();
+        let ahead = entries.iter().zip(&sequences).skip(stored).filter(|(_, ack)| ack.is_some());
+        self.ahead.extend(ahead.map(|(entry, _)| Key::of(entry)));
+        let acked = sequences
+            .iter()
+            .zip(entries)
+            .filter_map(|(ack, entry)| Some(((*ack)?, Key::of(entry))));
+        if let Some(newest) = acked.max() {
+            (link.newest_sequence, self.last_acked) = (newest.0, Some(newest));
+        }
+        if started.elapsed() > SLOW_BURST {
+            link.window = link.window.div_ceil(2);
+        } else if stored == link.window {
+            link.window = (link.window * 2).min(self.config.in_flight);
+        }
+        match (stored, rejection, failure) {
+            (0, Some(reason), _) => Ok(Delivery::Rejected(reason)),
+            (0, None, Some(failure)) => Err(failure),
+            (_, _, failure) => {
+                link.failure = failure;
+                Ok(Delivery::Stored(stored))
+            }
+        }
+    }
+
+    async fn idle(&mut self) -> Failure {
+        match &self.link {
+            Some(link) => link.connection.lost().await,
+            None => not_connected(),
+        }
+    }
+
+    fn close(&mut self) {
+        self.link = None;
+    }
+}
+
+fn not_connected() -> Failure {
+    Failure::new("the connection to NATS is closed")
+}

@@ -1,0 +1,165 @@
+//! Asks JetStream which stream has the subject, and what it has from this forwarder.
+//!
+//! Messages are read one by one from the stream's leader. Unlike a consumer, that works under any
+//! retention policy and leaves no trace; unlike a direct get, no lagging replica answers it.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use async_nats::jetstream::ErrorCode;
+use async_nats::{Client, Request};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use futures::future::try_join_all;
+use serde_json::{Value, json};
+
+use super::message::{Envelope, Found, Key};
+use crate::forward::Failure;
+
+/// Without a leader, a request gets no answer at all. A message may be large, and take longer.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(3);
+const READ_TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_READS_AT_ONCE: usize = 16;
+/// Well below the backlog at which a server drops its client.
+const MAX_READ_BYTES: usize = 32 << 20;
+/// How many sequences one step of the search covers, at first and at most.
+const SPANS: Range<u64> = 64..16_384;
+
+pub(super) struct Stream {
+    pub(super) name: String,
+    pub(super) sequences: Range<u64>,
+    pub(super) max_message_bytes: Option<usize>,
+    client: Client,
+    get_api: String,
+    filter: String,
+    deletes_in_order: bool,
+}
+
+impl Stream {
+    pub(super) async fn find(client: Client, api: &str, subject: &str) -> Result<Self, Failure> {
+        let names = ask(
+            &client,
+            format!("{api}.STREAM.NAMES"),
+            json!({ "subject": subject }),
+            LOOKUP_TIMEOUT,
+        )
+        .await?;
+        let name = names["streams"][0].as_str();
+        let name =
+            name.ok_or_else(|| Failure::new(format_args!("no stream captures {subject}")))?;
+        let info =
+            ask(&client, format!("{api}.STREAM.INFO.{name}"), json!({}), LOOKUP_TIMEOUT).await?;
+        let (config, state) = (&info["config"], &info["state"]);
+        if config["no_ack"] == true {
+            return Err(Failure::new(format_args!("the stream {name} is set to send no acks")));
+        }
+        // A replica answers when there is no leader, and may be behind.
+        let is_leaderless = info["cluster"].is_object() && !info["cluster"]["leader"].is_string();
+        let (Some(first), Some(last), false) =
+            (state["first_seq"].as_u64(), state["last_seq"].as_u64(), is_leaderless)
+        else {
+            return Err(Failure::new(format_args!("the stream {name} has no leader")));
+        };
+        let max_message_bytes = config["max_msg_size"].as_u64().filter(|&bytes| bytes > 0);
+        Ok(Self {
+            name: name.into(),
+            sequences: first.max(1)..last.saturating_add(1),
+            max_message_bytes: max_message_bytes.map(|bytes| bytes as usize),
+            deletes_in_order: config["retention"] == "limits",
+            client,
+            get_api: format!("{api}.STREAM.MSG.GET.{name}"),
+            filter: if config["subject_transform"].is_object() { ">" } else { subject }.into(),
+        })
+    }
+
+    /// Whether the sequence of an acknowledged message is free again, or another's. One that was
+    /// deleted on purpose is neither.
+    pub(super) async fn has_lost(
+        &self,
+        acked: Option<(u64, Key)>,
+        envelope: &Envelope,
+    ) -> Result<bool, Failure> {
+        let Some((sequence, key)) = acked.filter(|_| self.deletes_in_order) else {
+            return Ok(false);
+        };
+        if !self.sequences.contains(&sequence) {
+            return Ok(sequence >= self.sequences.end);
+        }
+        let is_another = |(_, headers): (u64, Vec<u8>)| {
+            envelope.recognize(sequence, &headers).is_none_or(|found| found.key != key)
+        };
+        Ok(self.get(json!({ "seq": sequence })).await?.is_some_and(is_another))
+    }
+
+    /// The forwarder's newest message, then the others since its burst began. With nothing in
+    /// doubt, it looks no further than the subject's last message.
+    pub(super) async fn last_burst(
+        &self,
+        envelope: &Envelope,
+        is_in_doubt: bool,
+    ) -> Result<Vec<Found>, Failure> {
+        let Some((mut end, headers)) = self.get(json!({ "last_by_subj": self.filter })).await?
+        else {
+            return Ok(Vec::new());
+        };
+        let mut newest = envelope.recognize(end, &headers);
+        let mut span = SPANS.start;
+        while is_in_doubt && newest.is_none() && end > self.sequences.start {
+            let start = end.saturating_sub(span).max(self.sequences.start);
+            newest = self.scan(start..end, envelope).await?.pop();
+            (end, span) = (start, (span * 2).min(SPANS.end));
+        }
+        let mut found = Vec::from_iter(newest);
+        if let Some(newest) = newest.filter(|_| is_in_doubt) {
+            let start = newest.resume.since.saturating_add(1).max(self.sequences.start);
+            found.extend(self.scan(start..newest.sequence, envelope).await?);
+        }
+        Ok(found)
+    }
+
+    /// The forwarder's messages among these, in order.
+    async fn scan(&self, range: Range<u64>, envelope: &Envelope) -> Result<Vec<Found>, Failure> {
+        let lanes = (MAX_READ_BYTES / self.client.max_payload().max(1)).clamp(1, MAX_READS_AT_ONCE);
+        let width = range.end.saturating_sub(range.start).div_ceil(lanes as u64).max(1);
+        let lane = |mut next: u64| async move {
+            let (end, mut found) = (next.saturating_add(width).min(range.end), Vec::new());
+            while next < end
+                && let Some((sequence, headers)) =
+                    self.get(json!({ "seq": next, "next_by_subj": self.filter })).await?
+            {
+                found.extend(envelope.recognize(sequence, &headers).filter(|_| sequence < end));
+                next = sequence.max(next).saturating_add(1);
+            }
+            Ok::<_, Failure>(found)
+        };
+        Ok(try_join_all((range.start..range.end).step_by(width as usize).map(lane)).await?.concat())
+    }
+
+    /// A message's sequence and headers.
+    async fn get(&self, which: Value) -> Result<Option<(u64, Vec<u8>)>, Failure> {
+        let answer = ask(&self.client, self.get_api.clone(), which, READ_TIMEOUT).await?;
+        let Some(sequence) = answer["message"]["seq"].as_u64() else { return Ok(None) };
+        let headers = STANDARD.decode(answer["message"]["hdrs"].as_str().unwrap_or_default());
+        Ok(Some((sequence, headers.map_err(Failure::new)?)))
+    }
+}
+
+/// That there is no such message is an answer, not a failure.
+async fn ask(
+    client: &Client,
+    api: String,
+    request: Value,
+    timeout: Duration,
+) -> Result<Value, Failure> {
+    let failure = |cause: String| Failure::new(format_args!("JetStream fails at {api}: {cause}"));
+    let request = Request::new().payload(request.to_string().into()).timeout(Some(timeout));
+    let reply = client.send_request(api.clone(), request).await;
+    let reply = reply.map_err(|error| failure(error.to_string()))?;
+    let answer: Value =
+        serde_json::from_slice(&reply.payload).map_err(|error| failure(error.to_string()))?;
+    let error = &answer["error"];
+    if error.is_null() || error["err_code"] == ErrorCode::NO_MESSAGE_FOUND.0 {
+        return Ok(answer);
+    }
+    Err(failure(error["description"].as_str().map_or_else(|| error.to_string(), Into::into)))
+}

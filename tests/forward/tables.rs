@@ -1,0 +1,56 @@
+//! The `[[forward]]` tables of the agent's file.
+
+use crate::process::{AgentProcess, TRANSPORTS, ackline, failed, free_address, run, wait_until};
+
+#[test]
+fn an_agent_spools_for_another_that_is_away_over_either_transport() {
+    for transport in TRANSPORTS {
+        let mut far = AgentProcess::prepare(&[], "[users]\nhost = 'key'");
+        let table =
+            format!("[[forward]]\nqueue = 'app'\nagent = '{}'\nsecret = 'host:key'\n", far.address);
+        let tables = format!("{table}{table}consumer = 'copy'\nto_queue = 'all'");
+        let mut near = AgentProcess::start(&["--transport", transport], &tables);
+        near.run(&["send", "--queue", "app"], "a\nb\n");
+        near.restart();
+        far.restart();
+        near.run(&["send", "--queue", "app"], "c\n");
+        for queue in ["app", "all"] {
+            let mut read = far.command(&["read", "--queue", queue]);
+            read.env("ACKLINE_SECRET", "host:key");
+            wait_until("the records", || run(&mut read, b"").stdout == b"a\nb\nc\n");
+        }
+        assert!(near.stop().success());
+    }
+}
+
+#[test]
+fn a_bad_table_stops_the_agent_with_its_cause_and_no_password() {
+    let nobody = free_address();
+    let (to_agent, nats) = (format!("agent = '{nobody}'\n"), format!("nats = 'nats://{nobody}'\n"));
+    let to_nats = format!("{nats}subject = 'logs'\n");
+    let cases = [
+        (String::new(), "give either agent, or nats and subject"),
+        (format!("{to_agent}{to_nats}"), "give either agent, or nats and subject"),
+        (nats.clone(), "nats needs a subject"),
+        (format!("{nats}subject = 'logs.>'"), "no subject to publish to"),
+        (format!("{nats}subject = 'logs.{{hots}}'"), "The placeholders are {host}"),
+        (format!("{nats}subject = \"a\\r\\nPUB b\""), "no subject to publish to"),
+        (
+            format!("nats = ['http://me:hunter2@{nobody}']\nsubject = 'a'"),
+            "server 1 is not nats://",
+        ),
+        (format!("{to_nats}password = 'hunter2'"), "or user with password"),
+        (format!("{to_nats}credentials_file = 'none.creds'"), "cannot use none.creds"),
+        (format!("{to_nats}max_in_flight = 0"), "max_in_flight goes from 1"),
+        (format!("{to_nats}secret = 'hunter2'"), "secret goes only with agent"),
+        (format!("{to_nats}tls = {{ ca = 'none.pem' }}"), "none.pem"),
+        (format!("{to_agent}token = 'hunter2'"), "token goes only with nats"),
+        (format!("{to_agent}dead_letter_queue = 'q'"), "must be another queue"),
+        (format!("{to_agent}[[forward]]\nqueue = 'q'\n{to_agent}"), "table 2: an earlier table"),
+    ];
+    for (keys, cause) in cases {
+        let agent = AgentProcess::prepare(&[], &format!("[[forward]]\nqueue = 'q'\n{keys}"));
+        let said = failed(run(ackline(agent.dir.path()).arg("agent").args(&agent.args), b""));
+        assert!(said.contains(cause) && !said.contains("hunter2"), "{keys}: {said}");
+    }
+}
