@@ -20,7 +20,7 @@ use crate::threads::{Threads, Workers};
 /// For records between the network and the disk, in all queues together.
 pub(super) const MEMORY_BUDGET: u64 = 24 << 20;
 /// For messages that arrive slowly, which would otherwise keep the fast ones waiting.
-const SLOW_MEMORY_BUDGET: u64 = 64 << 20;
+const SLOW_MEMORY_BUDGET: u64 = 48 << 20;
 
 /// A file system, the threads that wait for it, and one memory budget for all queues on it.
 ///

@@ -22,7 +22,8 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 /// A client may send a window of data before the agent can say no, and a small window is slow.
 /// So the first connections get large ones and a crowd gets small ones: (how many, bytes).
-const WINDOWS: [(usize, u32); 3] = [(4, 2 << 20), (60, 256 << 10), (usize::MAX, 64 << 10)];
+const WINDOWS: [(usize, u32); 4] =
+    [(4, 2 << 20), (60, 256 << 10), (192, 64 << 10), (usize::MAX, 32 << 10)];
 
 pub(crate) struct Acceptor<R> {
     runtime: R,
@@ -96,7 +97,7 @@ impl<R: Runtime> Acceptor<R> {
                 socket: Watched::new(io, Arc::new(runtime.clone()), PING_INTERVAL),
                 stream_window,
                 connection_window: (stream_window * 8).max(4 << 20),
-                max_frame: (stream_window / 4).min(256 << 10),
+                max_frame: (stream_window / 4).clamp(16 << 10, 256 << 10),
             })
             .await;
             taken[tier].fetch_sub(1, Ordering::Relaxed);
