@@ -40,7 +40,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 pub(crate) async fn ship(dir: &Path, agent: Address) -> Result<(), Box<dyn Error>> {
     let mut rows = BufReader::new(File::open(dir.join("rows"))?);
     // Two processes with one ticket would keep taking the session from each other.
-    rows.get_ref().try_lock()?;
+    rows.get_ref().try_lock().map_err(|error| format!("is another copy running? {error}"))?;
 
     let mut state = State::load_or_create(dir)?;
     let config = SessionConfig { queue: Some("outbox".parse()?), ..SessionConfig::default() };

@@ -187,7 +187,8 @@ impl Pipe {
     fn close(&self, timeout: Duration) -> Result<(), Undelivered> {
         let started = Instant::now();
         let mut reports = self.reports.lock();
-        let dropped = self.dropped();
+        let rejected = self.sender.counters().dropped.records;
+        let dropped = self.turned_away.load(SeqCst) + rejected;
         let untold = dropped.saturating_sub(std::mem::replace(&mut reports.told, u64::MAX));
         drop(reports);
         let tell = || wait_for(timeout, pin!(self.sender.feed(drop_report(untold))));
@@ -201,7 +202,9 @@ impl Pipe {
             (Some(Err(error)), _) => error.to_string(),
             _ => "the time ran out".into(),
         };
-        let unconfirmed = self.dropped() - dropped + self.sender.counters().in_flight.records;
+        // An event that races with the close is ignored, like those after it.
+        let counters = self.sender.counters();
+        let unconfirmed = counters.dropped.records - rejected + counters.in_flight.records;
         if is_told && unconfirmed == 0 {
             return Ok(());
         }

@@ -27,12 +27,7 @@ fn each_row_arrives_once_however_often_the_application_is_killed() {
     let mut add = |ids: std::ops::Range<u64>| {
         rows.write_all(ids.map(|id| format!("row {id}\n")).collect::<String>().as_bytes()).unwrap();
     };
-    let noted = |agent: &AgentProcess| {
-        let state = fs::read_to_string(agent.path("state")).unwrap();
-        state.trim().rsplit(' ').next().unwrap().parse::<usize>().unwrap()
-    };
 
-    let (mut count, mut kills_past_the_note) = (0, 0);
     for round in 0..KILLS {
         add(round * ROWS_PER_KILL..(round + 1) * ROWS_PER_KILL);
         let before = fs::read(agent.path("state")).ok();
@@ -45,14 +40,11 @@ fn each_row_arrives_once_however_often_the_application_is_killed() {
             std::thread::yield_now();
         }
         drop(application);
-        count = stored::records(&agent, "outbox").len();
-        kills_past_the_note += u32::from(count > noted(&agent));
         if round == KILLS / 2 {
             agent.restart();
         }
     }
-    eprintln!("{kills_past_the_note} kills left stored rows that the application had not noted");
-    assert!(count > 0);
+    assert!(!stored::records(&agent, "outbox").is_empty());
 
     // The worst crash, for certain: every ack since the ticket was made is lost.
     let state = fs::read_to_string(agent.path("state")).unwrap();

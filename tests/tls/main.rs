@@ -1,7 +1,9 @@
 //! Deploying across a network: TLS, reloading, the systemd units and completions.
 #![cfg(feature = "cli")]
 
+mod commands;
 mod files;
+mod http;
 mod pki;
 #[path = "../support/process.rs"]
 mod process;

@@ -10,10 +10,10 @@ use crate::assert_has;
 use crate::pki::{Authority, IDENTIFY, MUTUAL, TLS, TRUST, call, expired, local, start};
 use crate::process::{AgentProcess, Running, TRANSPORTS, failed, run, succeeded, wait_until};
 
-const DONE: &str = "certificates and credentials are reloaded";
+pub(crate) const DONE: &str = "certificates and credentials are reloaded";
 
 /// The line with which the agent answers.
-fn reload(agent: &AgentProcess) -> String {
+pub(crate) fn reload(agent: &AgentProcess) -> String {
     let known = agent.log().len();
     agent.running().signal(Signal::HUP);
     let answer =
@@ -22,7 +22,7 @@ fn reload(agent: &AgentProcess) -> String {
     answer().unwrap()
 }
 
-fn configure(agent: &AgentProcess, text: &str) {
+pub(crate) fn configure(agent: &AgentProcess, text: &str) {
     fs::write(agent.path("agent.toml"), text).unwrap();
 }
 

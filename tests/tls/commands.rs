@@ -1,0 +1,32 @@
+//! The other commands that talk to an agent.
+
+use std::fs;
+
+use v_queue::queue::Queue;
+use v_queue::record::{Mode, MsgType};
+
+use crate::assert_has;
+use crate::pki::{IDENTIFY, MUTUAL, TRUST, call, start};
+use crate::process::{TRANSPORTS, failed, succeeded};
+
+#[test]
+fn import_status_and_consumer_need_and_take_a_client_certificate() {
+    for client in TRANSPORTS {
+        let (agent, _) = start("h2", MUTUAL);
+        fs::create_dir(agent.path("old")).unwrap();
+        let old = Queue::new(agent.path("old").to_str().unwrap(), "q", Mode::ReadWrite);
+        old.unwrap().push(b"one", MsgType::String).unwrap();
+        let check = |command: &str| {
+            let with = |flags| call(&agent, &format!("{command} --transport {client} {flags}"), "");
+            assert_has(&failed(with(TRUST)), "requires a client certificate");
+            succeeded(with(IDENTIFY))
+        };
+        check("import old");
+        assert_eq!(check("read --queue q --consumer indexer"), "one\n");
+        check("consumer seek indexer start --queue q");
+        assert_eq!(check("read --queue q --consumer indexer"), "one\n");
+        assert_has(&check("status"), "indexer");
+        check("consumer delete indexer --queue q");
+        assert!(!check("status --json").contains("indexer"));
+    }
+}
