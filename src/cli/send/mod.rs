@@ -1,24 +1,58 @@
-//! `ackline send`. One thread reads and feeds, while the main one runs the session and watches it.
+//! `ackline send`. The main thread runs the sessions and watches them (`watch`). One thread reads
+//! all files (`schedule`), and pipes are read on threads of their own (`stream`).
+//!
+//! ```text
+//! sources ─► roster ─► schedule ─► pass ─► split ─► a session from the hub
+//!            └ tracked: identity + bookmark, kept in the store
+//! ```
 
-mod input;
+mod admission;
+mod bookmark;
+mod hub;
+mod identity;
+mod nearby;
+mod pass;
+mod resume;
+mod roster;
+mod rotation;
+mod schedule;
+mod sources;
+mod split;
+mod store;
+mod stream;
+mod tracked;
 mod watch;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use futures::channel::oneshot;
-use futures::{FutureExt, select_biased};
+use futures::future::try_join_all;
 
-use super::connect::{Connect, secret_from_environment};
+use self::hub::Hub;
+use self::roster::Roster;
+use self::store::Store;
+use self::stream::Stream;
+use super::connect::Connect;
 use super::logging;
-use crate::{Name, Session, SessionConfig};
+use super::runtime::stop_signal;
+use crate::Name;
+
+const AFTER_HELP: &str = "\
+Examples:
+  ackline send app.log                        send the lines that no earlier run has sent
+  ackline send --follow '/var/log/app/*.log'  keep sending, through rotations and restarts
+  journalctl -f | ackline send --queue system
+
+The exit status is 0 once every line is on the agent's disk.";
 
 #[derive(clap::Args)]
-#[command(after_help = "The exit status is 0 once every line is on the agent's disk.")]
+#[command(after_help = AFTER_HELP)]
 pub(super) struct Args {
-    /// The files to send, in order [default: standard input]
+    /// Files, or quoted patterns such as '/var/log/*.log' [default: standard input]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The queue to send to [default: default]
@@ -30,42 +64,59 @@ pub(super) struct Args {
     /// Give up after this long without progress, such as 5s or 2m [default: never]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     timeout: Option<Duration>,
+    /// Keep sending new lines and new files, until SIGTERM or Ctrl-C
+    #[arg(long, short)]
+    follow: bool,
+    /// Skip what the files hold now. Files that an earlier run knew resume all the same
+    #[arg(long, requires = "files")]
+    from_end: bool,
+    /// Forget what earlier runs have sent of these files, and send it anew
+    #[arg(long, requires = "files")]
+    again: bool,
+    /// Where to note how far each file is sent
+    /// [default: $STATE_DIRECTORY, else $XDG_STATE_HOME/ackline, else ~/.local/state/ackline]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
     #[command(flatten)]
     connect: Connect,
 }
 
+/// What one thread does.
+type Work = Box<dyn FnOnce(&Hub) -> anyhow::Result<()> + Send>;
+
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     logging::for_command();
-    let inputs = input::open(&args.files)?;
-    let config = SessionConfig {
-        queue: args.queue.clone(),
-        meta: args.meta.iter().cloned().collect(),
-        secret: secret_from_environment()?,
-        ..SessionConfig::default()
-    };
-    let clock = args.connect.stack.clock();
-    let (sender, session) = Session::new(args.connect.transport()?, clock.clone(), config);
-    let watcher = watch::Watcher::new(&args, inputs.iter().map(|input| input.len).sum());
+    let stop = stop_signal()?;
+    let (hub, sessions) = Hub::new(&args)?;
+    let threads = plan(&args, &hub)?.into_iter().map(|work| spawn(work, hub.clone()));
+    let threads = threads.collect::<anyhow::Result<Vec<_>>>()?;
+    let done = async { try_join_all(threads).await.map(drop) };
+    args.connect.stack.block_on(watch::run(&args, &hub, sessions, done, stop))?;
+    Ok(if hub.has_failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
 
-    let (feeder, (done, fed)) = (sender.clone(), oneshot::channel());
-    let feed =
-        move || drop(done.send(inputs.into_iter().try_for_each(|input| input.feed(&feeder))));
-    std::thread::Builder::new().spawn(feed).context("cannot start a thread")?;
-    let finish = async {
-        // What was read before an input failed is still delivered.
-        let fed = fed.await.context("the reading thread failed")?;
-        sender.flush().await?;
-        sender.close(Duration::from_secs(1)).await?;
-        fed
-    };
-    args.connect.stack.block_on(async {
-        select_biased! {
-            never = session.then(|()| futures::future::pending()).fuse() => never,
-            error = watcher.until_hopeless(&sender, &*clock).fuse() => Err(error),
-            finished = finish.fuse() => finished.with_context(|| format!("sending to {}", args.connect.agent)),
-        }
-    })?;
-    Ok(ExitCode::SUCCESS)
+/// Every input is looked at first, so that a mistyped name sends nothing.
+fn plan(args: &Args, hub: &Hub) -> anyhow::Result<Vec<Work>> {
+    let (sources, streams) = sources::sort(&args.files)?;
+    let mut all: Vec<Work> = Vec::new();
+    if !sources.is_empty() {
+        let roster = Roster::open(sources, Store::open(args)?, args, hub)?;
+        let is_following = args.follow;
+        all.push(Box::new(move |hub| schedule::run(roster, is_following, hub)));
+    }
+    let read = |stream: Stream| -> Work { Box::new(|hub| stream.send(hub)) };
+    all.extend(streams.into_iter().map(read));
+    if args.follow {
+        return Ok(all);
+    }
+    Ok(vec![Box::new(|hub| all.into_iter().try_for_each(|work| work(hub)))])
+}
+
+fn spawn(work: Work, hub: Arc<Hub>) -> anyhow::Result<impl Future<Output = anyhow::Result<()>>> {
+    let (done, outcome) = oneshot::channel();
+    let thread = std::thread::Builder::new().name("ackline-read".into());
+    thread.spawn(move || drop(done.send(work(&hub)))).context("cannot start a thread")?;
+    Ok(async { outcome.await.context("a reading thread failed")? })
 }
 
 fn parse_label(text: &str) -> Result<(String, String), &'static str> {

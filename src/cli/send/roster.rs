@@ -1,0 +1,193 @@
+//! The files that are being sent, and the surveys that keep up with them.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::bail;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::Args;
+use super::admission::Admission;
+use super::bookmark::Bookmark;
+use super::hub::Hub;
+use super::identity::{FileId, Fingerprint, Stat, nanos, open_without_waiting};
+use super::nearby::{Nearby, is_named_after};
+use super::sources::{self, Found, Source};
+use super::store::Store;
+use super::tracked::{Presence, Survey, Tracked};
+
+const MAX_DESCRIPTORS: u64 = 16_384;
+/// How soon a file that was skipped is tried again.
+const RETRY_SKIPPED: Duration = Duration::from_secs(5);
+/// What looks like a rotation's copy waits for its original to be truncated: until it has been
+/// left alone for the first time, and at most for the second.
+const COPY_SETTLES: Duration = Duration::from_secs(5);
+const MAX_COPY_WAIT: Duration = Duration::from_secs(60);
+
+pub(super) type Serial = u64;
+
+pub(super) struct Roster {
+    /// In the order of the arguments, and then of their appearance.
+    pub(super) files: BTreeMap<Serial, Tracked>,
+    pub(super) store: Store,
+    /// How many the process may have open.
+    pub(super) descriptors: usize,
+    pub(super) sources: Vec<Source>,
+    is_following: bool,
+    pub(super) next_serial: Serial,
+    pub(super) skipped_at: HashMap<FileId, Instant>,
+    suspected_since: HashMap<FileId, Instant>,
+}
+
+impl Roster {
+    pub(super) fn open(
+        sources: Vec<Source>,
+        store: Store,
+        args: &Args,
+        hub: &Hub,
+    ) -> anyhow::Result<Self> {
+        let mut roster = Self {
+            files: BTreeMap::new(),
+            store,
+            descriptors: raise_descriptor_limit(),
+            sources,
+            is_following: args.follow,
+            next_serial: 0,
+            skipped_at: HashMap::new(),
+            suspected_since: HashMap::new(),
+        };
+        let found = sources::scan(&roster.sources);
+        let matched: HashSet<_> = found.iter().map(|found| found.source).collect();
+        let absent = |(index, source): &(usize, &Source)| {
+            !matched.contains(index) && sources::scan(std::slice::from_ref(source)).is_empty()
+        };
+        let shelf = roster.store.load(hub)?;
+        for (_, source) in roster.sources.iter().enumerate().filter(absent) {
+            let is_rotated = |(_, old): &(String, Bookmark)| {
+                !args.again && source.covers(&old.name) && Nearby::default().locate(old).is_some()
+            };
+            if args.follow {
+                hub.say(format_args!("{}; waiting for one", source.absence()));
+            } else if !shelf.free.iter().any(is_rotated) {
+                bail!(source.absence());
+            }
+        }
+        let mut survey = roster.begin(&found);
+        Admission::new(&mut roster, shelf, &mut survey, hub).at_start(&found, args)?;
+        roster.sort_as(&found);
+        Ok(roster)
+    }
+
+    /// Returns how long the part took that every survey has.
+    pub(super) fn survey(&mut self, hub: &Hub) -> anyhow::Result<Duration> {
+        let (began, found) = (Instant::now(), sources::scan(&self.sources));
+        let mut survey = self.begin(&found);
+        self.refresh_from(0, &mut survey, hub)?;
+        self.skipped_at.retain(|id, _| survey.listed.contains_key(id));
+        self.suspected_since.retain(|id, _| survey.listed.contains_key(id));
+        let (has_strangers, cost) = (!self.strangers(&found, &survey).is_empty(), began.elapsed());
+        if has_strangers {
+            let shelf = self.store.load(hub)?;
+            Admission::new(self, shelf, &mut survey, hub).later(&found)?;
+        }
+        Ok(cost)
+    }
+
+    pub(super) fn retire(&mut self, serial: Serial, hub: &Hub) -> anyhow::Result<()> {
+        let Some(mut file) = self.files.remove(&serial) else { return Ok(()) };
+        file.retire(hub);
+        self.store.save(&mut file.slot, &file.bookmark)?;
+        self.store.release(file.slot)
+    }
+
+    fn begin<'a>(&self, found: &'a [Found]) -> Survey<'a> {
+        let held = self.files.values().filter(|file| file.file.is_some()).count();
+        let alive = self.files.values().filter(|file| !file.is_truncated());
+        Survey {
+            listed: found.iter().map(|found| (found.stat.id, found)).collect(),
+            nearby: Nearby::default(),
+            taken: alive.map(|file| file.bookmark.id).collect(),
+            spare_descriptors: (self.descriptors / 2).saturating_sub(held),
+        }
+    }
+
+    pub(super) fn refresh_from(
+        &mut self,
+        first: Serial,
+        survey: &mut Survey,
+        hub: &Hub,
+    ) -> anyhow::Result<()> {
+        for (_, file) in self.files.range_mut(first..) {
+            file.refresh(survey, hub);
+            self.store.save(&mut file.slot, &file.bookmark)?;
+        }
+        Ok(())
+    }
+
+    /// The files that are not tracked, and that nothing speaks against for now.
+    pub(super) fn strangers<'a>(&mut self, found: &'a [Found], survey: &Survey) -> Vec<&'a Found> {
+        let is_stranger = |found: &&Found| {
+            let id = found.stat.id;
+            !survey.taken.contains(&id)
+                && self.skipped_at.get(&id).is_none_or(|at| {
+                    !sources::is_compressed(&found.name) && at.elapsed() > RETRY_SKIPPED
+                })
+                && !(self.is_following && self.may_be_copy(found))
+        };
+        found.iter().filter(is_stranger).collect()
+    }
+
+    fn may_be_copy(&mut self, found: &Found) -> bool {
+        let Stat { id, len, modified_nanos } = found.stat;
+        let age = Duration::from_nanos(nanos(SystemTime::now()).saturating_sub(modified_nanos));
+        let has_waited =
+            self.suspected_since.get(&id).is_some_and(|at| at.elapsed() > MAX_COPY_WAIT);
+        if age > COPY_SETTLES || has_waited {
+            return false;
+        }
+        let is_original = |file: &&Tracked| {
+            file.former_name.is_none()
+                && file.presence == Presence::InDirectory
+                && is_named_after(&found.name, &file.bookmark.name)
+        };
+        let is_copy_of = |original: &Tracked| -> io::Result<bool> {
+            // An original that is shorter has just been truncated, as the next survey will see.
+            let Some(print) = Fingerprint::take(&*original.open()?, len)? else {
+                return Ok(!original.bookmark.marks.fingerprint.matches(&*original.open()?)?);
+            };
+            print.matches(&open_without_waiting(&found.name)?)
+        };
+        let mut originals = self.files.values().filter(is_original);
+        let is_suspect = originals.any(|original| is_copy_of(original).unwrap_or(false));
+        if is_suspect {
+            self.suspected_since.entry(id).or_insert_with(Instant::now);
+        }
+        is_suspect
+    }
+
+    pub(super) fn track(&mut self, file: Tracked, survey: &mut Survey) {
+        if !file.is_truncated() {
+            survey.taken.insert(file.bookmark.id);
+        }
+        self.files.insert(self.next_serial, file);
+        self.next_serial += 1;
+    }
+
+    fn sort_as(&mut self, found: &[Found]) {
+        let ranks: HashMap<FileId, usize> =
+            found.iter().map(|found| found.stat.id).zip(0..).collect();
+        let mut files: Vec<_> = std::mem::take(&mut self.files).into_values().collect();
+        files.sort_by_key(|file| ranks.get(&file.bookmark.id));
+        self.files = (0..).zip(files).collect();
+    }
+}
+
+fn raise_descriptor_limit() -> usize {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let [current, wanted] =
+        [current, maximum].map(|limit| limit.unwrap_or(u64::MAX).min(MAX_DESCRIPTORS));
+    let raised = Rlimit { current: Some(wanted), maximum };
+    let is_raised = current < wanted && setrlimit(Resource::Nofile, raised).is_ok();
+    (if is_raised { wanted } else { current }) as usize
+}

@@ -1,0 +1,14 @@
+//! `ackline send`, run as an operator would against a real agent.
+#![cfg(feature = "cli")]
+
+#[path = "../support/process.rs"]
+mod process;
+
+mod bench;
+mod follow;
+mod identity;
+mod resume;
+mod rotation;
+mod state;
+mod streams;
+mod text;

@@ -1,0 +1,211 @@
+//! Exactly once across runs.
+
+use std::fs;
+use std::io::Read;
+use std::process::Stdio;
+
+use rustix::process::Signal;
+
+use crate::bench::{Bench, assert_says, numbered};
+use crate::process::{self, Running, TRANSPORTS, wait_until};
+
+#[test]
+fn a_second_run_sends_only_what_is_new_and_says_so() {
+    for transport in TRANSPORTS {
+        let (bench, args) = (Bench::new(), ["app.log", "--transport", transport]);
+        bench.write("app.log", "same\nsame\n");
+        assert_eq!(bench.send(&args), "");
+        assert_says(&bench.send(&args), "sent 0 new lines");
+        bench.append("app.log", "same\n");
+        let said = bench.send(&args);
+        assert_says(&said, "sent 1 new line");
+        assert_says(&said, "--again");
+        assert_eq!(bench.stored(), "same\nsame\nsame\n");
+    }
+}
+
+#[test]
+fn records_carry_the_host_the_file_and_their_position() {
+    let bench = Bench::new();
+    bench.write("b.log", "one\r\n\n");
+    bench.write("a.log", "two");
+    bench.send(&["b.log", "a.log", "b.log", "--meta", "env=prod"]);
+    let (records, host) = (bench.records(), rustix::system::uname());
+    assert_eq!(records.len(), 3);
+    for (record, (name, end)) in records.iter().zip([("b.log", 5), ("b.log", 6), ("a.log", 3)]) {
+        assert_eq!(record["seq_no"], end);
+        assert_eq!(
+            record["meta"]["_file"],
+            bench.path(name).canonicalize().unwrap().to_str().unwrap()
+        );
+        assert_eq!(record["meta"]["_host"], host.nodename().to_str().unwrap());
+        assert_eq!(record["meta"]["env"], "prod");
+    }
+}
+
+#[test]
+fn killed_anywhere_it_stores_each_line_once() {
+    let bench = Bench::new();
+    let content = (numbered(&"x".repeat(200), 50) + "equal\nequal\n").repeat(4000);
+    bench.write("app.log", &content);
+    for millis in [0, 2, 5, 10, 20, 40] {
+        let _killed = bench.start(&["app.log"]);
+        std::thread::sleep(std::time::Duration::from_millis(millis));
+    }
+    for offset in ["1", "50000", "100000"] {
+        let _killed = bench.start(&["app.log"]);
+        let mut reader = bench.agent.command(&["read", "--follow", "--from", offset]);
+        let mut reader = Running::spawn(reader.stdout(Stdio::piped()).stderr(Stdio::null()));
+        reader.0.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    }
+    bench.send(&["app.log"]);
+    assert!(bench.stored() == content);
+}
+
+#[test]
+fn after_the_agent_forgets_the_session_only_new_lines_are_sent() {
+    let mut bench = Bench::new();
+    bench.write("app.log", "old\n");
+    bench.send(&["app.log"]);
+    bench.wipe_agent();
+    bench.append("app.log", "new\n");
+    assert!(!bench.send(&["app.log"]).contains("doubt"));
+    assert_eq!(bench.stored(), "new\n");
+}
+
+#[test]
+fn lines_that_a_forgetful_agent_may_have_are_reported_as_in_doubt() {
+    let mut bench = Bench::new();
+    bench.write("app.log", "one\n");
+    let follower = bench.start(&["app.log", "--follow"]);
+    let noted = |bench: &Bench, field: &str, at: u64| {
+        let text = bench.bookmarks().first().map(|path| fs::read_to_string(path).unwrap());
+        text.is_some_and(|text| text.contains(&format!("{field} {at:020}")))
+    };
+    wait_until("the ack to be noted", || noted(&bench, "acknowledged", 4));
+    bench.agent.kill();
+    bench.append("app.log", "two\n");
+    wait_until("the line to be offered", || noted(&bench, "offered", 8));
+    drop(follower);
+    bench.wipe_agent();
+    assert_says(&bench.send(&["app.log"]), "from byte 4 to 8 are in doubt");
+    assert_eq!(bench.stored(), "two\n");
+}
+
+#[test]
+fn a_bookmark_that_a_power_loss_set_back_loses_no_line() {
+    for (is_file_intact, expected) in [(true, "a\nb\nc\n"), (false, "a\nb\nafter the crash\n")] {
+        let bench = Bench::new();
+        bench.write("app.log", "a\n");
+        bench.send(&["app.log"]);
+        let (path, stale) = (&bench.bookmarks()[0], fs::read(&bench.bookmarks()[0]).unwrap());
+        bench.append("app.log", "b\n");
+        bench.send(&["app.log"]);
+        fs::write(path, stale).unwrap();
+        bench.write("app.log", if is_file_intact { "a\nb\nc\n" } else { "a\nafter the crash\n" });
+        assert_eq!(bench.send(&["app.log"]).contains("in doubt"), !is_file_intact);
+        assert_eq!(bench.stored(), expected);
+    }
+}
+
+#[test]
+fn again_sends_it_all_anew_once() {
+    let bench = Bench::new();
+    bench.write("app.log", "a\n");
+    for args in [&["app.log"][..], &["app.log", "--again"], &["app.log"]] {
+        bench.send(args);
+    }
+    assert_eq!(bench.stored(), "a\na\n");
+    assert_eq!(bench.bookmarks().len(), 1);
+}
+
+#[test]
+fn from_end_skips_the_past_but_not_what_came_between_runs() {
+    let (bench, args) = (Bench::new(), ["*.txt", "--from-end"]);
+    bench.write("a.txt", "old\nhal");
+    bench.send(&args);
+    bench.append("a.txt", "f\n");
+    bench.write("b.txt", "new file\n");
+    bench.send(&args);
+    assert_eq!(bench.stored(), "half\nnew file\n");
+    bench.append("a.txt", "skipped\n");
+    bench.send(&["*.txt", "--from-end", "--again"]);
+    bench.append("a.txt", "last\n");
+    bench.send(&args);
+    assert_eq!(bench.stored(), "half\nnew file\nlast\n");
+}
+
+#[test]
+fn a_last_line_that_is_finished_later_adds_only_what_it_gained() {
+    let bench = Bench::new();
+    for (more, warns) in [("one", false), ("\r\n", false), ("tw", false), ("o\n\n", true)] {
+        bench.append("app.log", more);
+        assert_eq!(bench.send(&["app.log"]).contains("its rest is a new record"), warns);
+    }
+    assert_eq!(bench.stored(), "one\ntw\no\n\n");
+}
+
+#[test]
+fn it_waits_for_an_absent_agent_unless_stopped_or_timed_out() {
+    let mut bench = Bench::new();
+    bench.write("app.log", "a\n");
+    bench.agent.kill();
+    let said = bench.send_fails(&["app.log", "--timeout", "300ms"]);
+    assert_says(&said, &format!("no progress with the agent at {} for 300ms", bench.agent.address));
+
+    let mut stopped = bench.start(&["app.log"]);
+    bench.wait_to_hear(&format!("waiting for the agent at {}", bench.agent.address));
+    stopped.signal(Signal::TERM);
+    assert_eq!(stopped.wait().code(), Some(1));
+    assert_says(&bench.said(), "run it again");
+
+    bench.write("send.err", "");
+    let mut patient = bench.start(&["app.log"]);
+    bench.wait_to_hear("waiting for the agent");
+    bench.agent.restart();
+    assert!(patient.wait().success());
+    assert_eq!(bench.stored(), "a\n");
+}
+
+#[test]
+fn a_refusal_ends_it_at_once_and_loses_nothing() {
+    let bench = Bench::with_config("shared_secret_key = \"right\"");
+    bench.write("app.log", "a\n");
+    bench.write("empty.log", "");
+    for args in [&["app.log"][..], &["empty.log", "--follow"]] {
+        let said = bench.send_fails(args);
+        assert_says(&said, "refuses");
+        assert_says(&said, &bench.agent.address);
+    }
+    let run = |mut command: std::process::Command| {
+        process::succeeded(process::run(command.env("ACKLINE_SECRET", "right"), b""))
+    };
+    run(bench.command(&["app.log"]));
+    assert_eq!(run(bench.agent.command(&["read"])), "a\n");
+}
+
+#[test]
+fn a_line_above_the_agents_limit_fails_alone() {
+    let bench = Bench::with_config("max_message_size = \"64KiB\"");
+    bench.write("app.log", format!("a\n{}\nb\n", "x".repeat(100_000)));
+    assert_says(&bench.send_fails(&["app.log"]), "too large");
+    bench.send(&["app.log"]);
+    assert_eq!(bench.stored(), "a\nb\n");
+}
+
+#[test]
+fn a_bad_name_sends_nothing() {
+    let bench = Bench::new();
+    bench.write("app.log", "a\n");
+    bench.write("old.gz", "b\n");
+    for (name, words) in [
+        ("ap.log", "cannot open ap.log"),
+        ("*.txt", "no file matches *.txt"),
+        ("[a", "no file and no pattern"),
+        ("data", "is a directory"),
+        ("old.gz", "is compressed"),
+    ] {
+        assert_says(&bench.send_fails(&["app.log", name]), words);
+    }
+    assert_eq!(bench.stored(), "");
+}
