@@ -44,6 +44,11 @@ impl Budget {
         grant.ok_or_else(|| ApiError::unavailable("the agent is busy with other requests"))
     }
 
+    /// 0 while anyone waits.
+    pub(super) fn left(&self) -> usize {
+        self.free.available_permits()
+    }
+
     pub(super) fn try_take(&self, amount: usize) -> Option<Grant> {
         self.free.clone().try_acquire_many_owned(amount.min(self.total) as u32).ok()
     }

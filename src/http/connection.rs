@@ -4,23 +4,28 @@ use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use hyper::server::conn::http1::Builder;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::time::{Sleep, sleep, timeout};
+use tokio::time::timeout;
 
 use super::request::unless;
-use crate::agent::Agent;
+use super::routes::Api;
+use crate::Sleep;
 use crate::transports::Io;
 
 /// For the head of the next request.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
 /// For a client that neither sends its body nor takes its reply, and so holds memory.
 pub(super) const STALL_TIMEOUT: Duration = Duration::from_secs(20);
+/// For a reply while memory is plentiful. A socket takes more only once a megabyte or so has
+/// drained, so a slow reader looks like a stalled one for minutes.
+const SLOW_READER_TIMEOUT: Duration = Duration::from_secs(600);
+const NEXT_LOOK: Duration = Duration::from_secs(5);
 const LINGER: Duration = Duration::from_secs(5);
 /// The head of a request must fit.
 const BUFFER_BYTES: usize = 64 << 10;
@@ -28,12 +33,20 @@ const BUFFER_BYTES: usize = 64 << 10;
 /// A socket whose writes fail once the peer has taken nothing for too long.
 struct Impatient<'a> {
     io: &'a mut Box<dyn Io>,
-    stalled: Option<Pin<Box<Sleep>>>,
+    api: &'a Api,
+    stall: Option<Stall>,
 }
 
-pub(super) async fn serve(mut io: Box<dyn Io>, router: Router, agent: Agent) -> io::Result<()> {
+struct Stall {
+    since: Instant,
+    next_look: Instant,
+    sleep: Box<dyn Sleep>,
+}
+
+pub(super) async fn serve(mut io: Box<dyn Io>, router: Router, api: &Api) -> io::Result<()> {
+    let agent = &api.agent;
     {
-        let socket = TokioIo::new(Impatient { io: &mut io, stalled: None });
+        let socket = TokioIo::new(Impatient { io: &mut io, api, stall: None });
         let mut connection = pin!(
             Builder::new()
                 .timer(TokioTimer::new())
@@ -73,13 +86,21 @@ impl Impatient<'_> {
         write: impl FnOnce(Pin<&mut dyn Io>, &mut Context<'_>) -> Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
         if let Poll::Ready(result) = write(Pin::new(&mut **self.io), cx) {
-            self.stalled = None;
+            self.stall = None;
             return Poll::Ready(result);
         }
-        ready!(
-            self.stalled.get_or_insert_with(|| Box::pin(sleep(STALL_TIMEOUT))).as_mut().poll(cx)
-        );
-        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+        let clock = self.api.agent.clock();
+        let stall = self.stall.get_or_insert_with(|| {
+            let since = clock.now();
+            Stall { since, next_look: since + STALL_TIMEOUT, sleep: clock.sleep() }
+        });
+        loop {
+            ready!(stall.sleep.poll_until(stall.next_look, cx));
+            if self.api.replies.lack_memory() || clock.now() - stall.since >= SLOW_READER_TIMEOUT {
+                return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+            }
+            stall.next_look = clock.now() + NEXT_LOOK;
+        }
     }
 }
 

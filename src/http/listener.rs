@@ -78,7 +78,8 @@ impl HttpListener {
             let fault = "can be reached from other machines, and the agent has no credential";
             return Err(io::Error::other(format!("{address} {fault}")));
         }
-        let router = routes::router(agent.clone(), self.hosts);
+        let api = routes::Api::new(agent.clone(), self.hosts);
+        let router = routes::router(api.clone());
         let mut connections = JoinSet::new();
         let accepting = async {
             let (mut incoming, mut is_news) = (TokioClock.incoming(self.socket)?, true);
@@ -97,14 +98,14 @@ impl HttpListener {
                 is_news = true;
                 #[cfg(feature = "tls")]
                 let tls = self.tls.clone();
-                let (router, agent) = (router.clone(), agent.clone());
+                let (router, api) = (router.clone(), api.clone());
                 connections.spawn(async move {
                     #[cfg(feature = "tls")]
                     let io = match tls {
                         Some(tls) => tls.accept(io, b"http/1.1", &TokioClock).await?,
                         None => io,
                     };
-                    connection::serve(io, router, agent).await
+                    connection::serve(io, router, &api).await
                 });
                 while connections.try_join_next().is_some() {}
                 if connections.len() >= MAX_CONNECTIONS {

@@ -111,8 +111,9 @@ impl Scrape {
         let help = "The time of a write and its sync.";
         let mut metric = encoder.encode_descriptor("sync_seconds", help, None, Histogram)?;
         for (queue, QueueStats { counters, .. }) in self.queues() {
-            // The encoder adds the buckets up again, and writes the largest bound as +Inf.
-            let bounds = SYNC_BUCKETS.iter().map(|bound| bound.as_secs_f64()).chain([f64::MAX]);
+            // The encoder adds the buckets up again.
+            let bounds =
+                SYNC_BUCKETS.iter().map(|bound| bound.as_secs_f64()).chain([f64::INFINITY]);
             let totals = counters.syncs_within.into_iter().chain([counters.syncs]);
             let counts =
                 totals.scan(0, |below, total| Some(total - std::mem::replace(below, total)));

@@ -123,6 +123,10 @@ impl Replies {
         }
     }
 
+    pub(super) fn lack_memory(&self) -> bool {
+        self.budget.left() < REPLY_BYTES
+    }
+
     fn reader(&self, queue: &Queue, from: u64) -> Reader {
         let mut warm = self.warm.lock();
         let is_there =

@@ -24,14 +24,19 @@ pub(super) struct Api {
     pub(super) replies: Arc<Replies>,
 }
 
-pub(super) fn router(agent: Agent, hosts: Hosts) -> Router {
-    let limit = agent.max_message_size();
-    let api = Arc::new(Api {
-        agent,
-        hosts,
-        bodies: BodyBudget::new(limit),
-        replies: Replies::new(limit),
-    });
+impl Api {
+    pub(super) fn new(agent: Agent, hosts: Hosts) -> Arc<Self> {
+        let limit = agent.max_message_size();
+        Arc::new(Self {
+            agent,
+            hosts,
+            bodies: BodyBudget::new(limit),
+            replies: Replies::new(limit),
+        })
+    }
+}
+
+pub(super) fn router(api: Arc<Api>) -> Router {
     routes()
         .into_iter()
         .fold(Router::new(), |router, (path, handlers)| router.route(path, handlers))

@@ -1,0 +1,17 @@
+//! The HTTP API, and the commands that operate an agent.
+#![cfg(feature = "cli")]
+
+#[path = "../support/process.rs"]
+mod process;
+
+mod access;
+mod client;
+mod commands;
+mod consuming;
+mod damage;
+mod embedded;
+mod load;
+mod openapi;
+mod operating;
+mod pushing;
+mod values;
