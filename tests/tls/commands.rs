@@ -1,4 +1,4 @@
-//! The other commands that talk to an agent.
+//! The other commands that talk to an agent, and a forwarder.
 
 use std::fs;
 
@@ -7,7 +7,7 @@ use v_queue::record::{Mode, MsgType};
 
 use crate::assert_has;
 use crate::pki::{IDENTIFY, MUTUAL, TRUST, call, start};
-use crate::process::{TRANSPORTS, failed, succeeded};
+use crate::process::{AgentProcess, TRANSPORTS, failed, succeeded, wait_until};
 
 #[test]
 fn import_status_and_consumer_need_and_take_a_client_certificate() {
@@ -29,4 +29,19 @@ fn import_status_and_consumer_need_and_take_a_client_certificate() {
         check("consumer delete indexer --queue q");
         assert!(!check("status --json").contains("indexer"));
     }
+}
+
+#[test]
+fn a_forwarder_shows_its_client_certificate() {
+    let (center, _) = start("tonic", MUTUAL);
+    let [ca, certificate, key] =
+        ["ca.pem", "client.pem", "client.key"].map(|name| center.path(name));
+    let table = format!(
+        "[[forward]]\nqueue = 'default'\nagent = '{}'\n\
+         tls = {{ ca = {ca:?}, certificate = {certificate:?}, key = {key:?} }}",
+        center.address
+    );
+    let edge = AgentProcess::start(&[], &table);
+    edge.run(&["send"], "one\n");
+    wait_until("the record", || call(&center, &format!("read {IDENTIFY}"), "").stdout == b"one\n");
 }

@@ -10,6 +10,7 @@ mod process;
 mod rejections;
 mod reload;
 mod shell;
+mod units;
 mod working;
 
 #[track_caller]
