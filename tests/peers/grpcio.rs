@@ -169,3 +169,10 @@ fn batches_shrink_to_a_limit_that_the_server_does_not_tell() {
         assert!(server.holds_exactly(2000));
     });
 }
+
+/// grpcio ends the call in these words, after three minutes or more.
+#[test]
+fn a_status_of_too_many_pings_makes_them_rarer() {
+    let server = Server::start(Socket::Tcp, &["--lose-ack", "1", "--because", "Too many pings"]);
+    on_both_transports(|transport| expect_rarer_pings_after_sending(transport, &server.address));
+}

@@ -17,6 +17,7 @@ parser = argparse.ArgumentParser()
 parser.add_argument("address")
 parser.add_argument("--legacy", action="store_true")
 parser.add_argument("--lose-ack", type=int, help="fail the call that stores this seq_no")
+parser.add_argument("--because", default="the ack is lost", help="the message of that failure")
 parser.add_argument("--option", action="append", default=[], help="a channel argument, NAME=NUMBER")
 args = parser.parse_args()
 
@@ -53,7 +54,7 @@ class Agent(ua_grpc.UnifiedAgentServiceServicer):
             batch = request.data_batch
             self.store(session, {item.name: item.value for item in hello.meta}, batch)
             if args.lose_ack in batch.seq_no:
-                context.abort(grpc.StatusCode.UNAVAILABLE, "the ack is lost")
+                context.abort(grpc.StatusCode.UNAVAILABLE, args.because)
             yield ua.Response(ack={"seq_no": batch.seq_no[-1]})
 
     def store(self, session, session_meta, batch):

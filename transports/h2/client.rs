@@ -134,7 +134,8 @@ impl<R: Runtime> Call<R> {
         let trailers = ready!(body.poll_trailers(cx)).map_err(|error| self.broken(&error))?;
         let status = trailers.as_ref().and_then(status::from_trailers);
         let missing = || Err(Status::unavailable("the call ended without a status"));
-        Poll::Ready(status.unwrap_or_else(missing).err().map(Err))
+        let failure = status.unwrap_or_else(missing).err();
+        Poll::Ready(failure.inspect(|status| self.dialer.heed(status.message())).map(Err))
     }
 
     fn broken(&self, error: &h2::Error) -> Status {

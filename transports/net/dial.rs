@@ -5,7 +5,7 @@ mod refusal;
 
 use std::error::Error;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use self::greeting::{Greeting, Rebuff};
@@ -24,6 +24,8 @@ pub(crate) struct Dialer<R> {
     runtime: R,
     address: Address,
     ping_seconds: Arc<AtomicU64>,
+    /// The server has complained of our pings since the last connection was made.
+    minds_pings: Arc<AtomicBool>,
     rebuff: Rebuff,
     #[cfg(feature = "tls")]
     pub(crate) tls: Option<super::tls::ClientTls>,
@@ -35,6 +37,7 @@ impl<R: Runtime> Dialer<R> {
             runtime,
             address,
             ping_seconds: Arc::new(FIRST_PING_SECONDS.into()),
+            minds_pings: Arc::default(),
             rebuff: Rebuff::default(),
             #[cfg(feature = "tls")]
             tls: None,
@@ -61,6 +64,10 @@ impl<R: Runtime> Dialer<R> {
         let io = within_connect_timeout(&self.runtime, connect).await;
         let io =
             io.map_err(|error| failure(format!("cannot connect to {}: {error}", self.address)))?;
+        if self.minds_pings.swap(false, Ordering::Relaxed) {
+            let seconds = self.ping_seconds.load(Ordering::Relaxed);
+            self.ping_seconds.store((seconds * 2).min(MAX_PING_SECONDS), Ordering::Relaxed);
+        }
         let ping_interval = Duration::from_secs(self.ping_seconds.load(Ordering::Relaxed));
         Ok(Watched::new(
             Box::new(Greeting::new(io, self.rebuff.clone())),
@@ -69,13 +76,18 @@ impl<R: Runtime> Dialer<R> {
         ))
     }
 
-    /// The status of a call whose connection failed. A server that minds our pings gets fewer.
+    /// A server that minds our pings gets fewer. gRPC's C core says so in the call's status before
+    /// it sends its GOAWAY, which is then never read.
+    pub(crate) fn heed(&self, complaint: &str) {
+        if complaint.contains("too_many_pings") || complaint == "Too many pings" {
+            self.minds_pings.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// The status of a call whose connection failed.
     pub(crate) fn broken(&self, error: &(dyn Error + 'static)) -> Status {
         let cause = self.rebuff.lock().clone().unwrap_or_else(|| describe(error));
-        if cause.contains("too_many_pings") {
-            let seconds = self.ping_seconds.load(Ordering::Relaxed);
-            self.ping_seconds.store((seconds * 2).min(MAX_PING_SECONDS), Ordering::Relaxed);
-        }
+        self.heed(&cause);
         failure(format!("the connection to {} failed: {cause}", self.address))
     }
 }

@@ -92,6 +92,7 @@ impl TonicTransport {
 
 /// A status with a source was made up by tonic from a failure of the connection.
 fn convert(dialer: &Dialer<TokioClock>, status: &tonic::Status) -> Status {
+    dialer.heed(status.message());
     match status.source() {
         Some(cause) => dialer.broken(cause),
         None => Status::new(
