@@ -120,7 +120,7 @@ impl Machine {
             return None;
         };
         let limit = self.agent_limit.unwrap_or(STOCK_REQUEST_LIMIT);
-        let batch = self.outbox.next_batch(self.batch_bytes, limit);
+        let batch = self.outbox.next_batch(self.watchdog.batch_bytes(self.batch_bytes), limit);
         // Records that can never fit have no ack to wait for.
         self.outbox.acknowledge(numbering.acked);
         let transmit = match batch {
@@ -218,13 +218,7 @@ impl Machine {
                 Timer::Reconnect => self.phase = Phase::Due,
                 Timer::SendDelay => self.send_delay_over = true,
                 Timer::ForcedClose => self.end(Ending::GaveUp(self.obstacle())),
-                Timer::Watchdog if self.identity.is_legacy() => self.watch(now),
-                Timer::Watchdog => {
-                    self.counters.calls_closed_by_inactivity += 1;
-                    self.watchdog.cancelled(self.outbox.on_the_wire.bytes);
-                    let silence = Status::new(Code::DeadlineExceeded, "the agent does not answer");
-                    self.handle_call_end(now, Some(silence));
-                }
+                Timer::Watchdog => self.went_silent(now),
             }
         }
     }
@@ -304,6 +298,16 @@ impl Machine {
             self.state = SessionState::Stalled(Stall::HeldBack);
         }
         self.watch(now);
+    }
+
+    fn went_silent(&mut self, now: Instant) {
+        self.watchdog.ran_out(self.outbox.on_the_wire.bytes);
+        if self.identity.is_legacy() {
+            return self.watch(now);
+        }
+        self.counters.calls_closed_by_inactivity += 1;
+        let silence = Status::new(Code::DeadlineExceeded, "the agent does not answer");
+        self.handle_call_end(now, Some(silence));
     }
 
     fn broke_protocol(&mut self, now: Instant, how: &str) {

@@ -88,6 +88,31 @@ fn a_batch_that_takes_longer_than_the_timeout_gets_through_in_the_end() {
 }
 
 #[test]
+fn batches_shrink_after_a_silence_in_mid_transfer_and_grow_back() {
+    for negotiated in [None, Some(1)] {
+        let (mut agent, sender) = Script::with_sender(version(1));
+        let largest_batch = |agent: &mut Script| {
+            agent.lab.pass(Duration::from_millis(10));
+            agent.batches().iter().map(|batch| batch.seq_no.len()).max().unwrap()
+        };
+        let feed_a_megabyte =
+            || (0..100).for_each(|_| drop(sender.try_feed(&[0; 10_000]).unwrap()));
+        feed_a_megabyte();
+        agent.answer();
+        agent.initialize("s", 0, negotiated, "t");
+        assert_eq!(largest_batch(&mut agent), 100);
+        agent.lab.pass(31 * SECOND);
+        agent.end();
+        agent.answer();
+        agent.initialize("s", 0, negotiated, "t");
+        assert_eq!(largest_batch(&mut agent), 26);
+        agent.ack(100);
+        feed_a_megabyte();
+        assert_eq!(largest_batch(&mut agent), 100);
+    }
+}
+
+#[test]
 fn a_record_waits_only_while_others_are_in_flight_and_at_most_10_ms() {
     let (mut agent, sender) = Script::with_sender(version(1));
     agent.answer();
