@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 
-use super::cursor::Cursor;
+use super::cursor::{self, Cursor};
 use super::read::{PieceStream, pieces};
 use super::shared::Shared;
 use super::writer::Writer;
@@ -181,7 +181,10 @@ impl Writer {
             return Err(QueueError::Limit { what: "consumers of a queue", limit: MAX_CONSUMERS });
         }
         let oldest = shared.view.lock().first_offset();
+        let path = cursor::path(&shared.dir, &name);
+        self.retention.doomed.insert(path.clone());
         let cursor = Arc::new(Cursor::create(&shared.storage, &shared.dir, &name, oldest)?);
+        self.retention.doomed.remove(&path);
         shared.cursors.lock().insert(name.clone(), cursor.clone());
         self.unlogged.insert(name, true);
         // The file is enough for now, so a failure only leaves the entry to a later write.

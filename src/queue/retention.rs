@@ -1,11 +1,13 @@
 //! Room: how much the queue may grow, and which segments go when that is too little.
 
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::fs::BLOCK;
-use super::segment::Segment;
+use super::shared::Shared;
 use super::writer::Writer;
 use super::{Condition, QueueError, WhenFull};
 
@@ -23,8 +25,9 @@ pub(super) struct Retention {
     on_disk: u64,
     /// The request that could not be met. It outlives its producer, so that health stays true.
     unmet: Option<u64>,
-    /// A segment that readers no longer see, but whose file could not be removed yet.
-    doomed: Option<Arc<Segment>>,
+    /// Files that must go before any segment does: one that readers no longer see, or the cursor
+    /// of a consumer that could not be made, which a restart would find behind the oldest record.
+    pub(super) doomed: BTreeSet<PathBuf>,
     /// Steps that a stalled queue takes once between ticks, and not in every round.
     asked_others: bool,
     freed_after_failure: bool,
@@ -39,7 +42,7 @@ impl Retention {
     }
 
     pub(super) fn is_stalled(&self) -> bool {
-        self.unmet.is_some() || self.doomed.is_some() || self.asked_others
+        self.unmet.is_some() || !self.doomed.is_empty() || self.asked_others
     }
 
     pub(super) fn on_tick(&mut self) {
@@ -136,7 +139,7 @@ impl Writer {
         drop(view);
         let is_needed = end_offset > committed.unwrap_or(0).max(first_offset);
         if is_all_there_is
-            || self.retention.doomed.is_some()
+            || !self.retention.doomed.is_empty()
             || is_needed && policy == WhenFull::Wait
         {
             return false;
@@ -156,17 +159,19 @@ impl Writer {
                 end_offset - committed.unwrap_or(0).max(first_offset);
         }
         self.shared.view.lock().segments.pop_front();
-        self.retention.doomed = Some(oldest);
+        self.retention.doomed.insert(oldest.path.clone());
         self.remove_doomed();
         true
     }
 
     fn remove_doomed(&mut self) {
-        let Some(segment) = self.retention.doomed.take() else { return };
-        if let Err(error) = self.shared.storage.remove(&self.shared.dir, &segment.path) {
-            tracing::error!(%error, "an old segment stays for now");
-            self.retention.doomed = Some(segment);
-        }
+        let Shared { storage, dir, .. } = &*self.shared;
+        self.retention.doomed.retain(|path| {
+            storage
+                .remove(dir, path)
+                .inspect_err(|error| tracing::error!(%error, "a file stays for now"))
+                .is_err()
+        });
     }
 
     /// The disk is short, and an idle queue on it may hold segments that nobody needs.

@@ -91,3 +91,16 @@ fn on_a_disk_with_no_free_byte_the_queue_opens_and_a_deleted_consumer_stays_dele
     }
     assert_eq!(bench.disk.files().len(), 2);
 }
+
+#[test]
+fn a_consumer_that_could_not_be_made_does_not_turn_up_later_behind_deleted_records() {
+    let bench = Bench::limited_to(50_000);
+    let queue = bench.open();
+    bench.disk.fail_syncs(1);
+    assert!(now(queue.consumer("late")).is_err());
+    while queue.stats().first_offset == 0 {
+        append(&queue, &[&padded("a", 5000)]);
+        consume(&queue, "c");
+    }
+    assert!(consume(&bench.open(), "late").iter().all(|entry| entry == "a"));
+}
