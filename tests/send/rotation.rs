@@ -111,6 +111,30 @@ fn a_follower_that_starts_after_a_rotation_finishes_the_old_file_first() {
 }
 
 #[test]
+fn a_burst_of_rotations_between_two_looks_loses_no_file() {
+    for (pattern, by_copy) in PATTERNS.into_iter().flat_map(|p| [(p, false), (p, true)]) {
+        let bench = Bench::new();
+        bench.write("app.log", "1\n");
+        let follower = bench.start(&[pattern, "--follow"]);
+        bench.expect("1\n");
+        follower.signal(Signal::STOP);
+        for (old, first_line) in [("app.log.3", "2\n"), ("app.log.2", "3\n"), ("app.log.1", "4\n")]
+        {
+            next_file_time(&bench);
+            if by_copy {
+                bench.copy("app.log", old)
+            } else {
+                bench.rename("app.log", old)
+            };
+            bench.write("app.log", first_line);
+        }
+        bench.write("app.log.lock", "no log\n".repeat(usize::from(pattern == "app.log")));
+        follower.signal(Signal::CONT);
+        bench.expect("1\n2\n3\n4\n");
+    }
+}
+
+#[test]
 fn copytruncate_under_a_follower_loses_and_repeats_nothing() {
     for pattern in PATTERNS {
         let bench = Bench::new();

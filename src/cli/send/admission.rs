@@ -11,12 +11,17 @@ use super::Args;
 use super::bookmark::{Bookmark, Marks, Status};
 use super::hub::Hub;
 use super::identity::{FileId, Fingerprint, Stat, open_without_waiting};
+use super::missed::{self, Trail};
+use super::nearby::Nearby;
 use super::pass::{Extent, last_line_start};
-use super::roster::{Roster, Serial};
+use super::roster::Roster;
 use super::sources::{self, Found, Source};
 use super::store::Shelf;
-use super::tracked::{Presence, Survey, Tracked};
+use super::tracked::{Survey, Tracked};
 use crate::Ticket;
+
+/// Without `--follow` there is no later survey to find what a rotation hides from one look.
+const LOOKS_AT_START: usize = 3;
 
 pub(super) struct Admission<'a, 'found> {
     roster: &'a mut Roster,
@@ -42,10 +47,8 @@ impl<'a, 'found> Admission<'a, 'found> {
         }
         let names: HashMap<&Path, usize> =
             found.iter().map(|found| (&*found.name, found.source)).collect();
-        let (mut known_sources, mut known_files) = (HashSet::new(), HashSet::new());
-        let mut as_left = Vec::new();
+        let (mut known_sources, known_files) = (HashSet::new(), self.known_files());
         for (key, bookmark) in std::mem::take(&mut self.shelf.free) {
-            known_files.extend((bookmark.marks.status != Status::Truncated).then_some(bookmark.id));
             let by_name = || {
                 let covers = |source: &Source| source.covers(&bookmark.name);
                 let exact = names.get(&*bookmark.name).copied();
@@ -58,19 +61,18 @@ impl<'a, 'found> Admission<'a, 'found> {
                 continue;
             }
             known_sources.insert(source);
-            if bookmark.marks.status == Status::Current {
-                as_left.push((self.roster.next_serial, bookmark.clone()));
-            }
             self.resume(key, bookmark);
         }
+        self.suspect_rotations();
         self.roster.refresh_from(0, self.survey, self.hub)?;
 
         if args.again {
             self.shelf.of_other_agents.clear();
         }
         let first = self.roster.next_serial;
-        for (serial, old) in as_left {
-            self.add_missed(serial, &old, &known_files)?;
+        for _ in 0..LOOKS_AT_START {
+            self.add_missed(&known_files)?;
+            self.survey.nearby = Nearby::default();
         }
         for found in self.roster.strangers(found, self.survey) {
             self.add(found, args.from_end && !known_sources.contains(&found.source))?;
@@ -80,13 +82,14 @@ impl<'a, 'found> Admission<'a, 'found> {
     }
 
     pub(super) fn later(mut self, found: &[Found]) -> anyhow::Result<()> {
-        let first = self.roster.next_serial;
+        let (first, known_files) = (self.roster.next_serial, self.known_files());
         for (key, bookmark) in std::mem::take(&mut self.shelf.free) {
             if self.source_by_inode(&bookmark).is_some() {
                 self.resume(key, bookmark);
             }
         }
         self.roster.refresh_from(first, self.survey, self.hub)?;
+        self.add_missed(&known_files)?;
         for found in self.roster.strangers(found, self.survey) {
             self.add(found, false)?;
         }
@@ -139,42 +142,47 @@ impl<'a, 'found> Admission<'a, 'found> {
         Ok(())
     }
 
-    /// Adds the files that came after `old` and were rotated in their turn, all between two runs.
-    fn add_missed(
-        &mut self,
-        serial: Serial,
-        old: &Bookmark,
-        known: &HashSet<FileId>,
-    ) -> anyhow::Result<()> {
-        let is_rotated =
-            |file: &Tracked| file.former_name.is_some() || file.presence == Presence::Gone;
-        let is_rotated = self.roster.files.get(&serial).is_some_and(is_rotated);
-        // A file that was empty shows no sign of a truncation, other than its copy.
-        if !is_rotated && old.marks.fingerprint.len > 0 {
-            return Ok(());
-        }
-        let is_backup = |new: &Bookmark| {
-            let original = open_without_waiting(&old.place);
-            !is_rotated
-                && original.and_then(|file| new.marks.fingerprint.matches(&file)).unwrap_or(false)
-        };
-        for (place, Stat { id, .. }) in self.survey.nearby.find_later(old) {
-            if known.contains(&id) || self.survey.taken.contains(&id) || self.is_busy(id) {
-                continue;
-            }
-            match self.new_bookmark(&place, id, false) {
-                Ok(new) if is_backup(&new) => {}
-                Ok(new) => {
-                    let mut file = self.store_new(Bookmark { name: old.name.clone(), ..new })?;
-                    file.former_name = Some(old.name.clone());
-                    self.roster.track(file, self.survey);
-                }
-                Err(error) => {
-                    self.hub.complain(format_args!("cannot open {}: {error}", place.display()));
+    fn add_missed(&mut self, known: &HashSet<FileId>) -> anyhow::Result<()> {
+        for missed in missed::find(self.roster, self.survey) {
+            if !known.contains(&missed.id) && !self.is_busy(missed.id) {
+                match self.new_bookmark(&missed.place, missed.id, false) {
+                    Ok(new) => {
+                        let mut file =
+                            self.store_new(Bookmark { name: missed.name.clone(), ..new })?;
+                        file.bookmark.marks.status = Status::Rotated;
+                        file.former_name = Some(missed.name.clone());
+                        self.roster.track(file, self.survey);
+                    }
+                    // It has been renamed again, and the next look finds it.
+                    Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                    Err(error) => {
+                        let place = missed.place.display();
+                        self.hub.complain(format_args!("cannot open {place}: {error}"));
+                    }
                 }
             }
+            self.roster.trails.iter_mut().for_each(|trail| trail.dismiss(&missed));
         }
         Ok(())
+    }
+
+    /// The files that have a bookmark which nobody uses.
+    fn known_files(&self) -> HashSet<FileId> {
+        let all = self.shelf.free.iter().map(|(_, bookmark)| bookmark);
+        all.filter(|old| old.marks.status != Status::Truncated).map(|old| old.id).collect()
+    }
+
+    /// Rotation has two signs that a survey cannot see by comparing.
+    fn suspect_rotations(&mut self) {
+        let all = || self.roster.files.values().map(|file| &file.bookmark);
+        let is_current = |bookmark: &&Bookmark| bookmark.marks.status == Status::Current;
+        let current: HashSet<_> = all().filter(is_current).map(|bookmark| &bookmark.name).collect();
+        // A file that was empty looks the same after a truncation.
+        let empty = all().filter(is_current).filter(|old| old.marks.fingerprint.len == 0);
+        // The last run ended before it saw the next file of that name.
+        let last = all().filter(|old| !current.contains(&old.name));
+        let trails: Vec<_> = empty.map(Trail::of).chain(last.map(Trail::back_from)).collect();
+        self.roster.trails.extend(trails);
     }
 
     fn store_new(&mut self, bookmark: Bookmark) -> anyhow::Result<Tracked> {

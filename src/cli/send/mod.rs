@@ -10,6 +10,7 @@ mod admission;
 mod bookmark;
 mod hub;
 mod identity;
+mod missed;
 mod nearby;
 mod pass;
 mod resume;

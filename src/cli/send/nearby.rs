@@ -58,25 +58,8 @@ impl Nearby {
         })
     }
 
-    /// The files that have had the bookmark's place since it was noted, and have been rotated too.
-    pub(super) fn find_later(&mut self, bookmark: &Bookmark) -> Vec<(PathBuf, Stat)> {
-        let (place, since) = (bookmark.place.as_os_str().as_bytes(), bookmark.marks.modified_nanos);
-        let is_later = |(path, stat): &&(PathBuf, Stat)| {
-            // Stricter than `is_named_after`, as no content confirms it.
-            let is_numbered = match path.as_os_str().as_bytes().strip_prefix(place) {
-                Some([b'.' | b'-' | b'_', rest @ ..]) => {
-                    rest.first().is_some_and(u8::is_ascii_digit)
-                        && rest.iter().all(|byte| b"0123456789.-_:T".contains(byte))
-                }
-                _ => false,
-            };
-            let born = stat.id.born_nanos;
-            is_numbered && stat.modified_nanos > since && (born == 0 || born > since)
-        };
-        self.beside(&bookmark.place).iter().filter(is_later).cloned().collect()
-    }
-
-    fn beside(&mut self, place: &Path) -> &[(PathBuf, Stat)] {
+    /// The regular files in the same directory.
+    pub(super) fn beside(&mut self, place: &Path) -> &[(PathBuf, Stat)] {
         let directory = place.parent().unwrap_or(place);
         self.0.entry(directory.to_owned()).or_insert_with(|| {
             let paths = fs::read_dir(directory).into_iter().flatten().flatten();

@@ -9,9 +9,10 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::Args;
 use super::admission::Admission;
-use super::bookmark::Bookmark;
+use super::bookmark::{Bookmark, Status};
 use super::hub::Hub;
 use super::identity::{FileId, Fingerprint, Stat, nanos, open_without_waiting};
+use super::missed::{self, Trail};
 use super::nearby::{Nearby, is_named_after};
 use super::sources::{self, Found, Source};
 use super::store::Store;
@@ -37,6 +38,7 @@ pub(super) struct Roster {
     is_following: bool,
     pub(super) next_serial: Serial,
     pub(super) skipped_at: HashMap<FileId, Instant>,
+    pub(super) trails: Vec<Trail>,
     suspected_since: HashMap<FileId, Instant>,
 }
 
@@ -55,6 +57,7 @@ impl Roster {
             is_following: args.follow,
             next_serial: 0,
             skipped_at: HashMap::new(),
+            trails: Vec::new(),
             suspected_since: HashMap::new(),
         };
         let found = sources::scan(&roster.sources);
@@ -86,11 +89,14 @@ impl Roster {
         self.refresh_from(0, &mut survey, hub)?;
         self.skipped_at.retain(|id, _| survey.listed.contains_key(id));
         self.suspected_since.retain(|id, _| survey.listed.contains_key(id));
-        let (has_strangers, cost) = (!self.strangers(&found, &survey).is_empty(), began.elapsed());
-        if has_strangers {
+        let has_strangers = !self.strangers(&found, &survey).is_empty();
+        let has_news = has_strangers || !missed::find(self, &mut survey).is_empty();
+        let cost = began.elapsed();
+        if has_news {
             let shelf = self.store.load(hub)?;
             Admission::new(self, shelf, &mut survey, hub).later(&found)?;
         }
+        self.trails.retain(Trail::is_fresh);
         Ok(cost)
     }
 
@@ -119,7 +125,11 @@ impl Roster {
         hub: &Hub,
     ) -> anyhow::Result<()> {
         for (_, file) in self.files.range_mut(first..) {
+            let is_current = |file: &Tracked| file.bookmark.marks.status == Status::Current;
+            let trail = is_current(file).then(|| Trail::of(&file.bookmark));
             file.refresh(survey, hub);
+            let has_left = !is_current(file) || file.presence == Presence::Gone;
+            self.trails.extend(trail.filter(|trail| has_left || trail.is_left_by(&file.bookmark)));
             self.store.save(&mut file.slot, &file.bookmark)?;
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! The order of a rotated file and its successor, and when the old one counts as finished.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -16,7 +16,7 @@ const QUIET_WITH_SUCCESSOR: Duration = Duration::from_secs(2);
 
 /// The files that may have a turn now, in the order in which they get it.
 pub(super) fn line_up(roster: &mut Roster, is_following: bool, is_away: bool) -> VecDeque<Serial> {
-    let (mut with_successor, mut unfinished) = (HashSet::<PathBuf>::new(), HashSet::new());
+    let (mut with_successor, mut unfinished) = (HashSet::<PathBuf>::new(), HashMap::new());
     if roster.files.values().any(|file| file.former_name.is_some()) {
         let has_content = |file: &&Tracked| file.bookmark.marks.fingerprint.len > 0;
         let current = roster.files.values().filter(|file| file.former_name.is_none());
@@ -28,16 +28,21 @@ pub(super) fn line_up(roster: &mut Roster, is_following: bool, is_away: bool) ->
             file.changed_at.elapsed() >= patience
         });
         file.turns.is_finished = is_finished || !is_following;
-        if file.backlog() > 0 && (file.wants_turn() || !is_finished) {
-            unfinished.extend(file.former_name.clone());
+        if let Some(name) = &file.former_name
+            && file.backlog() > 0
+            && (file.wants_turn() || !is_finished)
+        {
+            let oldest = unfinished.entry(name.clone()).or_insert(u64::MAX);
+            *oldest = generation(file).min(*oldest);
         }
     }
 
     let mut due = Vec::new();
     for (&serial, file) in roster.files.iter_mut().filter(|(_, file)| file.wants_turn()) {
-        let is_new = file.former_name.is_none();
+        let name = file.former_name.as_ref().unwrap_or(&file.bookmark.name);
+        let has_elder = unfinished.get(name).is_some_and(|&oldest| oldest < generation(file));
         let has_sent = file.turns.examined.until > 0;
-        if is_following && is_new && !has_sent && unfinished.contains(&file.bookmark.name) {
+        if is_following && has_elder && !has_sent {
             let since = file.turns.held_since.filter(|_| !is_away).unwrap_or_else(Instant::now);
             file.turns.held_since = Some(since);
             if since.elapsed() < MAX_HOLD {
@@ -45,11 +50,15 @@ pub(super) fn line_up(roster: &mut Roster, is_following: bool, is_away: bool) ->
             }
         }
         let served_at = file.turns.served_at.filter(|_| is_following);
-        let age = if is_new { u64::MAX } else { file.bookmark.marks.modified_nanos };
-        due.push((served_at, age, serial));
+        due.push((served_at, generation(file), serial));
     }
     due.sort_unstable();
     due.into_iter().map(|(_, _, serial)| serial).collect()
+}
+
+/// Orders the files that have had one name: the one that has it now comes last.
+fn generation(file: &Tracked) -> u64 {
+    if file.former_name.is_none() { u64::MAX } else { file.bookmark.marks.modified_nanos }
 }
 
 /// The files of which nothing more can be expected.

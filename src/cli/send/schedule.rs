@@ -32,6 +32,8 @@ const MAX_LARGE_TURNS: usize = 2;
 /// When following, a file with more than this lets the others go in between.
 const MAX_PASS_BYTES: u64 = 64 << 20;
 const IDLE_SESSION: Duration = Duration::from_secs(60);
+/// How long bookmarks are synced for at the end. The system writes the rest back soon after.
+const LAST_SYNCS: Duration = Duration::from_secs(1);
 /// Without `--follow`, how often files may change under the reader before it gives up.
 const MAX_UPSETS: u32 = 100;
 
@@ -278,7 +280,9 @@ impl Schedule<'_> {
         self.note_acks()?;
         self.sessions.drain().for_each(|(_, sender)| begin_closing(&sender));
         let Roster { files, store, .. } = &mut self.roster;
-        files.values_mut().try_for_each(|file| store.sync(&mut file.slot))
+        let began = Instant::now();
+        let mut in_time = files.values_mut().take_while(|_| began.elapsed() < LAST_SYNCS);
+        in_time.try_for_each(|file| store.sync(&mut file.slot))
     }
 
     /// The session that has had nothing to do for the longest, and since when.
