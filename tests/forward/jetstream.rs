@@ -288,6 +288,24 @@ fn a_refused_password_or_permission_pauses_and_no_password_is_logged() {
 }
 
 #[test]
+fn an_nkey_file_is_read_as_editors_save_it() {
+    // The key whose seed is the bytes 0 to 31.
+    let seed = "SUAAAAICAMCAKBQHBAEQUCYMBUHA6EARCIJRIFIWC4MBSGQ3DQOR4H776Y";
+    let public = "UAB2CB576PHBBPQ5ODORRZ2LYCMWPZGWGCN2KDK7DXOIMZASKUY3RLKK";
+    let mut cluster =
+        Cluster::start(1, &format!("authorization {{ users: [{{ nkey: {public} }}] }}"));
+    cluster.options = ConnectOptions::with_nkey(seed.into());
+    cluster.put_stream("CREATE", json!({}));
+    let mut agent =
+        AgentProcess::prepare(&[], &(cluster.table("logs.{host}") + "nkey_file = 'user.nk'"));
+    fs::write(agent.path("user.nk"), format!("\u{feff}{seed}\r\n")).unwrap();
+    agent.restart();
+    agent.run(&["send"], "a\n");
+    cluster.wait_for(1);
+    assert_eq!(cluster.messages()[0].subject.split('.').count(), 2);
+}
+
+#[test]
 fn tls_checks_the_server_and_shows_a_client_certificate() {
     let files = tempfile::TempDir::new().unwrap();
     let [(server, server_key), (client, client_key)] = ["server", "client"].map(|name| {

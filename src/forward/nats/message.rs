@@ -12,7 +12,7 @@ use crate::forward::Source;
 const RESUME: &str = "Ackline-Resume";
 const RESUME_VERSION: &str = "1";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'/');
-/// Server 2.9 finds a header by looking for its name anywhere, within a value too.
+/// Older servers find a header by looking for its name anywhere, within a value too.
 const SERVER_WORDS: [&str; 2] = ["Nats", "KV"];
 
 /// What all messages of a forwarder share.
