@@ -54,9 +54,17 @@ pub(crate) fn write_and_read(figures: &mut Figures) {
             per_second(RECORDS, || it.stack.run(it.consume("c", RECORDS))),
         );
         figures.add(it.name, "peak", it.mebibytes("VmHWM"));
+    }
+}
+
+/// Idle memory is measured after a load, when an allocator has the most to hold on to.
+pub(crate) fn http_and_idle(figures: &mut Figures) {
+    for it in subjects() {
+        it.stack.produce(HTTP_RECORDS, RECORD_BYTES, &[]);
+        it.stack.run(it.consume("c", HTTP_RECORDS));
         figures.add(it.name, "http", per_second(HTTP_RECORDS, || it.poll_over_http()));
         figures.add(it.name, "http peak", it.mebibytes("VmHWM"));
-        std::thread::sleep(Duration::from_secs(2));
+        std::thread::sleep(Duration::from_secs(4));
         let ticks = it.cpu_ticks();
         std::thread::sleep(Duration::from_secs(1));
         figures.add(it.name, "idle", it.mebibytes("VmRSS"));

@@ -25,12 +25,13 @@ pub(crate) struct Figures(BTreeMap<(&'static str, &'static str), Vec<f64>>);
 
 type Part = (&'static str, fn(&mut Figures));
 
-const PARTS: [Part; 10] = [
+const PARTS: [Part; 11] = [
     ("disk", disk::measure),
     ("write", agent::write_and_read),
     ("send", agent::send),
     ("valkey", valkey::measure),
     ("latency", agent::latency),
+    ("http", agent::http_and_idle),
     ("crowd", agent::crowd),
     ("follow", agent::follow),
     ("growth", agent::growth),

@@ -16,7 +16,7 @@ use tracing::level_filters::LevelFilter;
 use super::config::ConfigFile;
 use super::connect::secret_from_environment;
 use super::runtime::Stack;
-use super::{forward, http, logging, tls};
+use super::{forward, http, logging, memory, tls};
 use crate::agent::{Access, Agent};
 use crate::clock::sleep_for;
 use crate::transports::{Address, ServerTls};
@@ -109,7 +109,7 @@ impl Setup {
         config.data_directory = self.args.data_dir.clone().unwrap_or(config.data_directory);
         config.access = self.access(&file)?;
         let data_directory = config.data_directory.clone();
-        let agent = Agent::open(config, clock.clone()).await?;
+        let agent = Agent::open_on(memory::trimming_storage(), config, clock.clone()).await?;
 
         let forwarding = forward::start(&agent, &file.forward, self.stack).await?;
         let api = http::start(&agent, &self.http, self.tls.clone(), self.auth_is_off)?;

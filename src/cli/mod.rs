@@ -8,6 +8,7 @@ mod forward;
 mod http;
 mod import;
 mod logging;
+mod memory;
 mod read;
 mod runtime;
 mod send;
@@ -61,6 +62,7 @@ enum Command {
 
 /// Runs the command that the arguments name.
 pub fn main() -> ExitCode {
+    memory::keep_freed_memory();
     let outcome = match Cli::parse().command {
         Command::Agent(args) => agent::run(args),
         Command::Send(args) => send::run(args),

@@ -168,7 +168,7 @@ impl Output {
             logging::say(format_args!("gap: {gap}"));
         }
         match (self.format, entry) {
-            (Format::Json, _) => serde_json::to_writer(&mut self.file, &json::Message(entry))?,
+            (Format::Json, _) => json::write_message(&mut self.file, entry)?,
             (Format::Lines, Entry::Record(record)) => self.file.write_all(record.payload())?,
             (Format::Lines, Entry::Gap(_)) => return Ok(()),
         }

@@ -5,12 +5,12 @@
 use std::cell::Cell;
 use std::fmt::{self, Display, Write};
 
+use base64::display::Base64Display;
+use base64::engine::general_purpose::STANDARD;
 use rmp::decode;
 use serde::Serialize;
 use serde::ser::{Error, SerializeMap, SerializeSeq, Serializer};
 use time::UtcDateTime;
-
-use super::json::Base64;
 
 const ARRAY_OF_TWO: u8 = 0x92;
 const NIL: u8 = 0xC0;
@@ -41,6 +41,8 @@ enum Value<'a> {
     Boolean(bool),
     Binary(&'a [u8]),
 }
+
+struct Base64<'a>(&'a [u8]);
 
 struct Decimal {
     mantissa: i128,
@@ -174,6 +176,12 @@ fn read<'a, T, E: Error>(
     let found = part(&mut rest).ok_or_else(|| E::custom("an Individual is not valid"));
     input.set(rest);
     found
+}
+
+impl Serialize for Base64<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&Base64Display::new(self.0, &STANDARD))
+    }
 }
 
 impl Serialize for Individual<'_> {

@@ -1,79 +1,115 @@
 //! An entry as a JSON message, the same for `ackline read` and the HTTP API.
 
 use std::fmt;
+use std::io::{self, Write};
+use std::sync::LazyLock;
 
-use base64::display::Base64Display;
-use base64::engine::general_purpose::STANDARD;
+use base64::Engine;
+use base64::engine::general_purpose::PAD;
 use serde::Serialize;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde::ser::{Error, SerializeMap, Serializer};
 use serde_json::value::RawValue;
 
 use super::individual::Individual;
-use crate::{Entry, Record};
+use crate::{Entry, Gap, Record};
 
 /// Common parsers refuse 128 levels, and one deep value would cost them the whole reply.
 const MAX_OBJECT_DEPTH: usize = 100;
+/// A multiple of three, so that only the last chunk is padded.
+const BASE64_CHUNK: usize = 384;
 
-pub(crate) struct Message<'a>(pub(crate) &'a Entry);
-
-pub(super) struct Base64<'a>(pub(super) &'a [u8]);
-
-struct Meta<'a>(&'a Record);
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+static BASE64: LazyLock<base64::engine::Simd> =
+    LazyLock::new(|| base64::engine::Simd::standard(PAD));
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+static BASE64: LazyLock<base64::engine::GeneralPurpose> =
+    LazyLock::new(|| base64::engine::GeneralPurpose::new(&base64::alphabet::STANDARD, PAD));
 
 /// Accepts JSON that has at most this many levels, and keeps nothing of it.
 #[derive(Clone, Copy)]
 struct Shallow(usize);
 
-impl Serialize for Message<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("offset", &self.0.offset())?;
-        match self.0 {
-            Entry::Gap(gap) => {
-                map.serialize_entry("msg_type", "gap")?;
-                let value = serde_json::json!({"from": gap.from, "to": gap.to, "cause": gap.cause.as_str()});
-                map.serialize_entry("value", &value)?;
-            }
-            Entry::Record(record) => {
-                let is_object = record.meta_value("_type") == Some("object");
-                map.serialize_entry("msg_type", if is_object { "object" } else { "string" })?;
-                if !put_value(&mut map, record.payload(), is_object)? {
-                    map.serialize_entry("raw_bytes", &Base64(record.payload()))?;
-                }
-                map.serialize_entry("timestamp", &record.timestamp())?;
-                map.serialize_entry("meta", &Meta(record))?;
-                map.serialize_entry("session_id", record.session_id())?;
-                map.serialize_entry("seq_no", &record.seq_no())?;
-            }
+/// Writes one line's worth of JSON. A serializer would spend most of its time looking for
+/// characters to escape in fixed keys and in base64.
+pub(crate) fn write_message(out: &mut impl Write, entry: &Entry) -> io::Result<()> {
+    put(out, r#"{"offset":"#, &entry.offset())?;
+    match entry {
+        Entry::Record(record) => write_record(out, record)?,
+        Entry::Gap(Gap { from, to, cause }) => {
+            let value = serde_json::json!({"from": from, "to": to, "cause": cause.as_str()});
+            put(out, r#","msg_type":"gap","value":"#, &value)?;
         }
-        map.end()
     }
+    out.write_all(b"}")
+}
+
+fn write_record(out: &mut impl Write, record: &Record) -> io::Result<()> {
+    let is_object = record.meta_value("_type") == Some("object");
+    out.write_all(if is_object {
+        br#","msg_type":"object","value":"#
+    } else {
+        br#","msg_type":"string","value":"#
+    })?;
+    if !write_value(out, record.payload(), is_object)? {
+        out.write_all(br#","raw_bytes":"#)?;
+        write_base64(out, record.payload())?;
+    }
+    put(out, r#","timestamp":"#, &record.timestamp())?;
+    out.write_all(br#","meta":{"#)?;
+    for (index, (key, value)) in record.meta().enumerate() {
+        put_text(out, if index == 0 { "" } else { "," }, key)?;
+        put_text(out, ":", value)?;
+    }
+    put_text(out, r#"},"session_id":"#, record.session_id())?;
+    put(out, r#","seq_no":"#, &record.seq_no())
 }
 
 /// Says whether the value is the payload verbatim.
-fn put_value<M: SerializeMap>(
-    map: &mut M,
-    payload: &[u8],
-    is_object: bool,
-) -> Result<bool, M::Error> {
+fn write_value(out: &mut impl Write, payload: &[u8], is_object: bool) -> io::Result<bool> {
     if let Some(individual) = Individual::parse(payload) {
-        return map.serialize_entry("value", &individual).map(|()| false);
+        return put(out, "", &individual).map(|()| false);
     }
     let Ok(text) = str::from_utf8(payload) else {
-        return map.serialize_entry("value", "[Binary Data]").map(|()| false);
+        return out.write_all(br#""[Binary Data]""#).map(|()| false);
     };
-    let Some(json) = is_object.then(|| as_json(text)).flatten() else {
-        return map.serialize_entry("value", text).map(|()| true);
+    let Some(json) = is_object.then(|| as_json(text)).flatten().map(RawValue::get) else {
+        return put_text(out, "", text).map(|()| true);
     };
-    if memchr::memchr2(b'\n', b'\r', json.get().as_bytes()).is_some() {
+    if memchr::memchr2(b'\n', b'\r', json.as_bytes()).is_some() {
         // A message stays on one line, and in valid JSON a line break is only ever white space.
-        let flat = RawValue::from_string(json.get().replace(['\n', '\r'], " "));
-        return map.serialize_entry("value", &flat.map_err(M::Error::custom)?).map(|()| false);
+        return out.write_all(json.replace(['\n', '\r'], " ").as_bytes()).map(|()| false);
     }
-    map.serialize_entry("value", json)?;
+    out.write_all(json.as_bytes())?;
     // A string value reads as the text of its payload, which lacks the quotes.
-    Ok(json.get().len() == text.len() && !text.starts_with('"'))
+    Ok(json.len() == text.len() && !text.starts_with('"'))
+}
+
+fn write_base64(out: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
+    let mut encoded = [0; BASE64_CHUNK / 3 * 4];
+    out.write_all(b"\"")?;
+    for chunk in bytes.chunks(BASE64_CHUNK) {
+        let len = BASE64.encode_slice(chunk, &mut encoded).map_err(io::Error::other)?;
+        out.write_all(&encoded[..len])?;
+    }
+    out.write_all(b"\"")
+}
+
+#[inline]
+fn put(out: &mut impl Write, lead: &str, value: &(impl Serialize + ?Sized)) -> io::Result<()> {
+    out.write_all(lead.as_bytes())?;
+    Ok(serde_json::to_writer(out, value)?)
+}
+
+#[inline]
+fn put_text(out: &mut impl Write, lead: &str, text: &str) -> io::Result<()> {
+    // With no early exit, the compiler checks many bytes at a time.
+    if text
+        .bytes()
+        .fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\'))
+    {
+        return put(out, lead, text);
+    }
+    [lead, "\"", text, "\""].into_iter().try_for_each(|part| out.write_all(part.as_bytes()))
 }
 
 /// The text is kept, so that no number loses a digit and no key its place.
@@ -81,18 +117,6 @@ fn as_json(text: &str) -> Option<&RawValue> {
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
     Shallow(MAX_OBJECT_DEPTH).deserialize(&mut serde_json::Deserializer::from_str(text)).ok()?;
     serde_json::from_str(text).ok()
-}
-
-impl Serialize for Base64<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&Base64Display::new(self.0, &STANDARD))
-    }
-}
-
-impl Serialize for Meta<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.meta())
-    }
 }
 
 impl Shallow {

@@ -11,7 +11,7 @@ use futures::{FutureExt, StreamExt};
 
 use super::budget::{Budget, Grant, shrink};
 use super::error::ApiError;
-use super::json::Message;
+use super::json::write_message;
 use super::request::aside;
 use crate::buffers::{Buffer, Pool};
 use crate::sync::Lock;
@@ -196,7 +196,7 @@ impl Body {
         let before = self.bytes.len();
         let mut output = Bounded { bytes: &mut self.bytes, room, wanted: before + CLOSING.len() };
         output.write_all(if before == 0 { OPENING } else { b"," }).map_err(ApiError::internal)?;
-        serde_json::to_writer(&mut output, &Message(entry)).map_err(ApiError::internal)?;
+        write_message(&mut output, entry).map_err(ApiError::internal)?;
         let needed = output.wanted;
         if needed > room {
             self.bytes.truncate(before);
