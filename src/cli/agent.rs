@@ -144,7 +144,9 @@ impl Setup {
     async fn until_stopped(&self, agent: &Agent, signals: &mut Signals) {
         while let Some(Ok(Signal::Hup)) = signals.next().await {
             match self.reload(agent) {
-                Ok(()) => tracing::info!("certificates and credentials are reloaded"),
+                Ok(()) => tracing::info!(
+                    "certificates and credentials are reloaded; other settings take a restart"
+                ),
                 Err(error) => tracing::error!("nothing is reloaded: {error:#}"),
             }
         }
@@ -177,7 +179,7 @@ impl Setup {
         if self.auth_is_off {
             return Ok(Access::default());
         }
-        let access = file.access(secret_from_environment()?)?;
+        let access = file.access(secret_from_environment()?);
         for address in self.grpc.iter().chain([&self.http]).filter(|_| access.is_open()) {
             ensure!(
                 address.is_local().with_context(|| format!("cannot resolve {address}"))?,

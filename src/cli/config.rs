@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use serde::de::Error as _;
@@ -18,9 +19,13 @@ use crate::transports::Address;
 use crate::wire::MAX_MESSAGE_BYTES;
 use crate::{Name, Secret};
 
+/// Less than this is a number whose unit was left out.
+const MIN_SIZE: u64 = 16 << 10;
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct ConfigFile {
+    #[serde(deserialize_with = "path")]
     pub(super) data_directory: Option<PathBuf>,
     pub(super) grpc_address: Addresses,
     pub(super) bind_address: Option<Parsed<Address>>,
@@ -33,13 +38,13 @@ pub(super) struct ConfigFile {
     pub(super) log_level: Option<Parsed<LevelFilter>>,
     pub(super) auth_enabled: Option<bool>,
     shared_secret_key: Option<Credential>,
-    users: BTreeMap<String, Credential>,
+    users: BTreeMap<Parsed<UserName>, Credential>,
     max_message_size: Option<Size>,
     max_protocol_version: Option<u32>,
     max_queue_size: Option<Size>,
     when_full: Option<Policy>,
     min_free_space: Option<Size>,
-    session_retention: Option<Parsed<humantime::Duration>>,
+    session_retention: Option<Retention>,
     queues: BTreeMap<Parsed<Name>, QueueTable>,
 }
 
@@ -69,6 +74,14 @@ pub(super) struct Addresses(pub(super) Vec<Address>);
 #[derive(Clone, Copy)]
 struct Size(u64);
 
+/// Text such as "7days".
+#[derive(Clone, Copy)]
+struct Retention(Duration);
+
+/// A key of `[users]`.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct UserName(String);
+
 /// Text that no error repeats.
 pub(super) struct Credential(pub(super) Secret);
 
@@ -79,26 +92,34 @@ impl ConfigFile {
         // The parser's own report quotes the line, which may hold a password.
         toml::from_str(&text).map_err(|error: toml::de::Error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            anyhow!("{}, line {}: {}", path.display(), before.split('\n').count(), error.message())
+            let has_single_brackets = text
+                .parse::<toml::Table>()
+                .is_ok_and(|file| file.get("forward").is_some_and(Value::is_table));
+            let cause = if has_single_brackets && error.message().contains("expected a sequence") {
+                "write [[forward]], with two brackets on each side"
+            } else {
+                error.message()
+            };
+            anyhow!("{}, line {}: {cause}", path.display(), before.split('\n').count())
         })
     }
 
+    /// It asks the parser, so that no list of keys can fall behind.
+    fn has_key(key: &str) -> bool {
+        let probe = toml::Table::from_iter([(key.to_owned(), Value::Boolean(true))]);
+        !probe.try_into::<Self>().is_err_and(|error| error.message().starts_with("unknown field"))
+    }
+
     /// The credentials in the file, with `secret` in place of its shared one.
-    pub(super) fn access(&self, secret: Option<Secret>) -> anyhow::Result<Access> {
-        for name in self.users.keys() {
-            ensure!(
-                !name.is_empty() && !name.contains(':'),
-                "the user name {name:?} is empty or has a colon"
-            );
-        }
-        Ok(Access {
+    pub(super) fn access(&self, secret: Option<Secret>) -> Access {
+        Access {
             shared_secret: secret.or(self.shared_secret_key.as_ref().map(|key| key.0.clone())),
             users: self
                 .users
                 .iter()
-                .map(|(name, password)| (name.clone(), password.0.clone()))
+                .map(|(Parsed(name), password)| (name.0.clone(), password.0.clone()))
                 .collect(),
-        })
+        }
     }
 
     /// All but the credentials.
@@ -106,10 +127,8 @@ impl ConfigFile {
         let mut config = AgentConfig::default();
         config.data_directory = self.data_directory.clone().unwrap_or(config.data_directory);
         if let Some(Size(size)) = self.max_message_size {
-            ensure!(
-                (1..=MAX_MESSAGE_BYTES as u64).contains(&size),
-                "max_message_size goes from 1 byte to 256MiB"
-            );
+            check_unit("max_message_size", size)?;
+            ensure!(size <= MAX_MESSAGE_BYTES as u64, "max_message_size goes up to 256MiB");
             config.max_message_size = size as usize;
         }
         config.max_protocol_version =
@@ -120,8 +139,11 @@ impl ConfigFile {
             QueueTable { max_queue_size: self.max_queue_size, when_full: self.when_full }
                 .over(&config.queue)?;
         queue.min_free_space = self.min_free_space.map_or(queue.min_free_space, |size| size.0);
+        if queue.min_free_space > 0 {
+            check_unit("min_free_space", queue.min_free_space)?;
+        }
         queue.session_retention =
-            self.session_retention.map_or(queue.session_retention, |time| *time.0);
+            self.session_retention.map_or(queue.session_retention, |time| time.0);
         ensure!(!queue.session_retention.is_zero(), "session_retention must be above 0");
         for (Parsed(name), table) in &self.queues {
             config.queues.insert(name.clone(), table.over(&queue)?);
@@ -133,12 +155,57 @@ impl ConfigFile {
 impl QueueTable {
     fn over(&self, base: &QueueConfig) -> anyhow::Result<QueueConfig> {
         let max_size = self.max_queue_size.map_or(base.max_size, |size| size.0);
-        ensure!(max_size > 0, "max_queue_size must be above 0");
+        check_unit("max_queue_size", max_size)?;
         let when_full = self.when_full.map_or(base.when_full, |policy| match policy {
             Policy::Wait => WhenFull::Wait,
             Policy::DropOldest => WhenFull::DropOldest,
         });
         Ok(QueueConfig { max_size, when_full, ..base.clone() })
+    }
+}
+
+fn check_unit(key: &str, bytes: u64) -> anyhow::Result<()> {
+    ensure!(
+        bytes >= MIN_SIZE,
+        "{key} is {bytes} bytes, and the least is 16KiB: give a unit, as in \"64MiB\" or \"10GiB\""
+    );
+    Ok(())
+}
+
+/// No shell reads the file, so `~` would be a folder of that name.
+pub(super) fn path<'de, D: Deserializer<'de>>(input: D) -> Result<Option<PathBuf>, D::Error> {
+    let path = String::deserialize(input)?;
+    if path.starts_with('~') {
+        let complaint =
+            format!("{path:?} starts with ~, which is not expanded: give the full path");
+        return Err(D::Error::custom(complaint));
+    }
+    Ok(Some(path.into()))
+}
+
+impl FromStr for UserName {
+    type Err = anyhow::Error;
+
+    fn from_str(name: &str) -> anyhow::Result<Self> {
+        ensure!(
+            !name.is_empty() && !name.contains(':'),
+            "the user name {name:?} is empty or has a colon"
+        );
+        ensure!(
+            !ConfigFile::has_key(name),
+            "{name} is a setting, and cannot be a user's name: move the line above [users]"
+        );
+        Ok(Self(name.into()))
+    }
+}
+
+impl<'de> Deserialize<'de> for Retention {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let value = Value::deserialize(input)?;
+        let time = value.as_str().and_then(|text| humantime::parse_duration(text).ok());
+        let complaint =
+            || format!("{value} is not a duration: use text such as \"7days\" or \"12h\"");
+        time.map(Self).ok_or_else(|| D::Error::custom(complaint()))
     }
 }
 

@@ -4,6 +4,7 @@ use std::env::{self, VarError};
 use std::sync::Arc;
 
 use super::runtime::Stack;
+use crate::agent::Denied;
 use crate::transport::Transport;
 use crate::transports::Address;
 use crate::{Client, Secret};
@@ -40,4 +41,12 @@ pub(super) fn secret_from_environment() -> anyhow::Result<Option<Secret>> {
         Err(VarError::NotPresent) => Ok(None),
         Err(VarError::NotUnicode(_)) => anyhow::bail!("{SECRET_VARIABLE} is not valid UTF-8"),
     }
+}
+
+/// What to add to an error in which the agent refuses the credential.
+pub(super) fn credential_hint(error: &str) -> String {
+    let is_about_it = [Denied::Unauthenticated, Denied::WriteOnly]
+        .iter()
+        .any(|denied| error.contains(&denied.to_string()));
+    if is_about_it { format!("; set it in {SECRET_VARIABLE}") } else { String::new() }
 }

@@ -37,7 +37,9 @@ pub(super) struct ForwardTable {
     subject: Option<String>,
     domain: Option<Parsed<Name>>,
     max_in_flight: Option<usize>,
+    #[serde(default, deserialize_with = "super::config::path")]
     credentials_file: Option<PathBuf>,
+    #[serde(default, deserialize_with = "super::config::path")]
     nkey_file: Option<PathBuf>,
     user: Option<String>,
     password: Option<Credential>,

@@ -74,7 +74,8 @@ pub fn main() -> ExitCode {
         Command::Completions { shell } => print_completions(shell),
     };
     outcome.unwrap_or_else(|error| {
-        logging::say(format_args!("error: {error:#}"));
+        let error = format!("{error:#}");
+        logging::say(format_args!("error: {error}{}", connect::credential_hint(&error)));
         ExitCode::FAILURE
     })
 }

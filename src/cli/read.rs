@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::fd::AsFd;
 use std::pin::pin;
 use std::process::ExitCode;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -16,6 +17,7 @@ use super::logging;
 use super::runtime::stop_signal;
 use crate::clock::sleep_for;
 use crate::http::json;
+use crate::queue::QueueError;
 use crate::{Committer, Entry, Name, Reader};
 
 const COMMIT_INTERVAL: Duration = Duration::from_millis(200);
@@ -24,6 +26,11 @@ const OUTPUT_BUFFER_BYTES: usize = 256 << 10;
 const ENTRIES_PER_TURN: usize = 4096;
 /// How long the last commit may wait for an agent that is away, once told to stop.
 const LAST_COMMIT_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// How long the process may live once told to stop.
+const STOP_TIMEOUT: Duration = LAST_COMMIT_TIMEOUT.saturating_add(Duration::from_secs(1));
+/// For a standard error that may be the same full pipe.
+const LAST_WORDS: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 #[command(after_help = "A gap goes to standard error, and makes the exit status 1.")]
@@ -95,9 +102,14 @@ async fn read(args: &Args) -> anyhow::Result<u64> {
     };
     let (reader, committer) =
         opened.with_context(|| format!("cannot read from {}", args.connect.agent))?;
+    let end = reader.end_at_open();
+    if let Some(from) = args.from.filter(|&from| from > end && !args.follow) {
+        return Err(QueueError::PastTheEnd { end }).context(format!("cannot start at {from}"));
+    }
     let reader = if args.follow { reader } else { reader.up_to_present() };
     // Only a consumer has something to do before it dies.
-    let stop = if committer.is_some() { stop_signal()? } else { future::pending().boxed() };
+    let stop =
+        if committer.is_some() { enforced_stop_signal()? } else { future::pending().boxed() };
 
     let stdout =
         io::stdout().as_fd().try_clone_to_owned().context("there is no standard output")?;
@@ -113,6 +125,23 @@ async fn read(args: &Args) -> anyhow::Result<u64> {
         }
     }
     Ok(output.gaps)
+}
+
+/// A write to a full pipe blocks the main thread, so another one ends the process if need be.
+fn enforced_stop_signal() -> io::Result<BoxFuture<'static, ()>> {
+    let (stop, watched) = (stop_signal()?, stop_signal()?);
+    thread::Builder::new().name("ackline-stop".into()).spawn(move || {
+        smol::block_on(watched);
+        thread::sleep(STOP_TIMEOUT);
+        let _ = thread::Builder::new().spawn(|| {
+            logging::say(
+                "error: the output is stuck; the last records will be printed again next time",
+            );
+        });
+        thread::sleep(LAST_WORDS);
+        std::process::exit(1);
+    })?;
+    Ok(stop)
 }
 
 #[derive(PartialEq)]

@@ -16,12 +16,15 @@ pub(super) struct ClientOptions {
     enabled: bool,
     /// The authorities to trust, as PEM [default: the system's]
     #[arg(long = "tls-ca", value_name = "FILE")]
+    #[serde(deserialize_with = "super::config::path")]
     ca: Option<PathBuf>,
     /// A client certificate, as PEM
     #[arg(long = "tls-cert", value_name = "FILE")]
+    #[serde(deserialize_with = "super::config::path")]
     certificate: Option<PathBuf>,
     /// The client certificate's key, as PEM
     #[arg(long = "tls-key", value_name = "FILE")]
+    #[serde(deserialize_with = "super::config::path")]
     key: Option<PathBuf>,
     /// The name that the agent's certificate must have [default: the address's host]
     #[arg(long = "tls-name", value_name = "NAME")]
@@ -34,12 +37,15 @@ pub(super) struct ClientOptions {
 pub(super) struct ServerOptions {
     /// The agent's certificate chain, as PEM. With it, every address speaks only TLS
     #[arg(long = "tls-cert", value_name = "FILE")]
+    #[serde(deserialize_with = "super::config::path")]
     certificate: Option<PathBuf>,
     /// The certificate's key, as PEM
     #[arg(long = "tls-key", value_name = "FILE")]
+    #[serde(deserialize_with = "super::config::path")]
     key: Option<PathBuf>,
     /// Require client certificates from these authorities, as PEM
     #[arg(long = "tls-client-ca", value_name = "FILE")]
+    #[serde(deserialize_with = "super::config::path")]
     client_ca: Option<PathBuf>,
 }
 

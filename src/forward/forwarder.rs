@@ -105,7 +105,11 @@ impl<D: Destination> Forwarder<D> {
         let queue = self.agent.create_queue(&self.config.queue).await.map_err(Failure::new)?;
         let (mut reader, committer) = queue.consumer(&self.config.consumer).await?.into_parts();
         let unsent_from = *self.unsent_from.get_or_insert(reader.end_at_open());
+        let has_committed = queue.stats().consumers.iter().any(|consumer| {
+            consumer.name == self.config.consumer && consumer.since_commit.is_some()
+        });
         let source = Source {
+            has_committed,
             config: self.config.clone(),
             queue_id: queue.id(),
             in_doubt: reader.position() < unsent_from,
@@ -113,6 +117,15 @@ impl<D: Destination> Forwarder<D> {
         };
         let far = self.destination.open(&source).await?;
         self.reconcile(&queue, reader.position(), far).await?;
+        if reader.position() < far.start {
+            tracing::info!(
+                queue = %self.config.queue,
+                consumer = %self.config.consumer,
+                records = far.start - reader.position(),
+                "forwarding skips records, as the far side stands past them; \
+                 a new `consumer` name sends them again"
+            );
+        }
         let commit_due = self.agent.clock().now();
         let mut progress = Progress { committer, uncommitted: None, commit_due };
         loop {

@@ -30,6 +30,7 @@ pub mod nats;
 
 mod dead_letter;
 mod destination;
+mod far_mark;
 mod forwarder;
 mod source;
 mod to_agent;

@@ -15,6 +15,7 @@ pub struct Source {
     pub(super) config: ForwardConfig,
     pub(super) queue_id: u64,
     pub(super) in_doubt: bool,
+    pub(super) has_committed: bool,
     pub(super) health: Health,
 }
 

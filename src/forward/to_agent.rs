@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use async_trait::async_trait;
-use futures::FutureExt;
 use futures::future::{BoxFuture, Fuse, FusedFuture};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 
+use super::far_mark::FarMark;
 use super::{Delivery, Destination, Failure, Source, Standing};
 use crate::sync::Lock;
 use crate::transport::{Reply, Requests, Status, Transport};
@@ -36,6 +37,7 @@ pub struct ToAgent<T, C> {
     clock: Arc<C>,
     config: SessionConfig,
     link: Option<Link>,
+    mark: Arc<Lock<FarMark>>,
 }
 
 struct Link {
@@ -59,9 +61,12 @@ struct Driver {
 
 /// A session skips a record that is too large and sends the next, which would take the far side
 /// past a record that is nowhere yet. So this learns the limit first, and holds the session to it.
+/// It also shows the responses to the mark.
 struct Measuring<T> {
     transport: Arc<T>,
     limit: Arc<Lock<Limit>>,
+    mark: Arc<Lock<FarMark>>,
+    source: Source,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -76,7 +81,7 @@ impl<T: Transport, C: Clock> ToAgent<T, C> {
     pub fn new(name: impl Into<String>, transport: T, clock: C, config: SessionConfig) -> Self {
         let (transport, clock) = (Arc::new(transport), Arc::new(clock));
         let config = SessionConfig { max_record_bytes: usize::MAX, ..config };
-        Self { name: name.into(), transport, clock, config, link: None }
+        Self { name: name.into(), transport, clock, config, link: None, mark: Arc::default() }
     }
 
     fn link(&mut self) -> Result<&mut Link, Failure> {
@@ -95,7 +100,12 @@ impl<T: Transport, C: Clock> Destination for ToAgent<T, C> {
         config.queue.get_or_insert_with(|| source.queue().clone());
         config.meta.insert(PATH_KEY.into(), identity.clone());
         let limit = Arc::<Lock<Limit>>::default();
-        let transport = Measuring { transport: self.transport.clone(), limit: limit.clone() };
+        let transport = Measuring {
+            transport: self.transport.clone(),
+            limit: limit.clone(),
+            mark: self.mark.clone(),
+            source: source.clone(),
+        };
         let ticket = source.ticket().map_err(Failure::new)?;
         let (sender, session) = Session::with_ticket(transport, self.clock.clone(), config, ticket);
         let (session, reported) = (session.boxed().fuse(), Default::default());
@@ -225,7 +235,12 @@ impl Driver {
 #[async_trait]
 impl<T: Transport> Transport for Measuring<T> {
     async fn call(&self, path: &'static str, requests: Requests) -> Result<Reply, Status> {
-        let reply = self.transport.call(path, requests).await?;
+        let mut reply = self.transport.call(path, requests).await?;
+        let (mark, source) = (self.mark.clone(), self.source.clone());
+        reply.messages = reply
+            .messages
+            .inspect_ok(move |response| mark.lock().observe(response, &source))
+            .boxed();
         let bytes = reply.max_request_size.unwrap_or(STOCK_REQUEST_LIMIT);
         let mut limit = self.limit.lock();
         limit.has_changed |= *limit.bytes.get_or_insert(bytes) != bytes;

@@ -74,7 +74,8 @@ pub(super) async fn push(
         check_size(body.len(), limit)?;
     }
     let start = if by_line { lines::bom_len(&body) } else { 0 };
-    let records = Records { rest: Some(&body[start..]), by_line, meta };
+    let has_content = !body.is_empty() || headers.contains_key(CONTENT_TYPE);
+    let records = Records { rest: has_content.then(|| &body[start..]), by_line, meta };
     let append = async {
         match &numbering {
             Some(Numbering { producer, first }) => queue.append_as(producer, *first, records).await,

@@ -91,16 +91,17 @@ impl Client {
         is_passing: impl Fn(&ReadError) -> bool,
         attempt: impl Fn() -> F,
     ) -> Result<T, ReadError> {
-        let mut backoff = None;
+        let (mut backoff, mut awaited) = (None, "");
         loop {
             let error = match attempt().await {
                 Err(error) if is_passing(&error) => error,
                 result => return result,
             };
-            let backoff = backoff.get_or_insert_with(|| {
-                tracing::warn!(%error, "waiting for the agent");
-                Backoff::standard(&*self.clock)
-            });
+            let what = if is_missing(&error) { "the queue" } else { "the agent" };
+            if std::mem::replace(&mut awaited, what) != what {
+                tracing::warn!(%error, "waiting for {what}");
+            }
+            let backoff = backoff.get_or_insert_with(|| Backoff::standard(&*self.clock));
             clock::sleep_for(&*self.clock, backoff.next_delay()).await;
         }
     }
@@ -110,13 +111,16 @@ impl Client {
         mut request: v1::ReadRequest,
     ) -> Result<(Reader, Option<v1::Lease>), ReadError> {
         request.credential = self.secret.expose().to_owned();
-        let is_missing = |error: &ReadError| matches!(error, ReadError::Agent(status) if status.code() == Code::NotFound);
         let is_passing =
             |error: &ReadError| self.waits && (error.is_transient() || is_missing(error));
         let call = self.retry(is_passing, || stream::open(self, &request)).await?;
         let opened = call.opened;
         Ok((Reader::new(&opened, stream::follow(self.clone(), request, call)), opened.lease))
     }
+}
+
+fn is_missing(error: &ReadError) -> bool {
+    matches!(error, ReadError::Agent(status) if status.code() == Code::NotFound)
 }
 
 #[async_trait]

@@ -25,6 +25,22 @@ fn a_mistake_in_the_file_is_named_and_no_secret_is_shown() {
         ("max_message_size = \"1GiB\"", "256MiB"),
         ("shared_secret_key = \"hunter2", "line 1"),
         ("[users]\nann = 20002", "text in quotes"),
+        (
+            "[users]\nann = 'hunter2'\nmax_queue_size = '1MiB'",
+            "line 3: max_queue_size is a setting",
+        ),
+        ("[users]\nshared_secret_key = 'hunter2'", "move the line above [users]"),
+        ("[users]\nauth_enabled = true", "move the line above [users]"),
+        ("data_directory = '~/data'", "starts with ~"),
+        ("[tls]\nclient_ca = '~/ca.pem'", "starts with ~"),
+        ("[[forward]]\nqueue = 'q'\nnkey_file = '~/key'", "starts with ~"),
+        ("[[forward]]\nqueue = 'q'\ntls.ca = '~/ca.pem'", "starts with ~"),
+        ("max_queue_size = 10", "\"10GiB\""),
+        ("[queues.a]\nmax_queue_size = 16383", "the least is 16KiB"),
+        ("min_free_space = 1", "the least is 16KiB"),
+        ("max_message_size = 16", "the least is 16KiB"),
+        ("[forward]\nqueue = 'q'", "write [[forward]]"),
+        ("session_retention = 7", "\"7days\""),
     ] {
         let error = refusal(&AgentProcess::prepare(&[], config));
         assert!(
@@ -115,4 +131,20 @@ fn sigterm_ends_it_cleanly_with_clients_that_are_silent_or_waiting() {
         wait_until("the consumer", || agent.path("data/default/c.cursor").exists());
         assert_eq!(agent.stop().code(), Some(0));
     }
+}
+
+#[test]
+fn a_command_that_gets_nowhere_says_what_to_try() {
+    let mut agent = AgentProcess::start(&[], "users.ann = 'key'");
+    for transport in TRANSPORTS {
+        let mut read = ackline(agent.dir.path());
+        read.args(["read", "--transport", transport, "--agent", &agent.http_address]);
+        let said = failed(run(&mut read, b""));
+        assert!(said.contains("may be the HTTP API's"), "{transport}: {said}");
+    }
+    for command in ["send", "read", "status"] {
+        assert!(failed(run(&mut agent.command(&[command]), b"a")).contains("ACKLINE_SECRET"));
+    }
+    agent.kill();
+    assert!(failed(run(&mut agent.command(&["read"]), b"")).contains("`ackline agent` running"));
 }

@@ -1,7 +1,7 @@
 //! Send, store, read, commit.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::process::Stdio;
 
 use rustix::process::Signal;
@@ -87,4 +87,31 @@ fn damage_is_reported_by_verify_and_reaches_the_reader_as_a_gap() {
     assert_eq!(read.stdout, b"first\nthird\n");
     assert!(failed(read).contains("offsets 1 to 1 are missing: damaged"));
     assert_eq!(agent.run(&["read", "--consumer", "c"], ""), "");
+}
+
+#[test]
+fn a_consumer_whose_pipe_is_full_stops_at_a_signal_and_loses_nothing() {
+    let agent = AgentProcess::start(&[], "");
+    let line = "x".repeat(2_000_000) + "\n";
+    agent.run(&["send"], &line);
+    let stuck = [("term", Signal::TERM), ("int", Signal::INT)].map(|(name, signal)| {
+        let mut command = agent.command(&["read", "--consumer", name]);
+        let mut read = Running::spawn(command.stdout(Stdio::piped()).stderr(Stdio::null()));
+        read.0.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        read.signal(signal);
+        (name, read)
+    });
+    for (name, mut read) in stuck {
+        assert_eq!(read.wait().code(), Some(1));
+        assert!(agent.run(&["read", "--consumer", name], "") == line);
+    }
+}
+
+#[test]
+fn reading_from_past_the_end_is_an_error() {
+    let agent = AgentProcess::start(&[], "");
+    agent.run(&["send"], "a\nb\n");
+    assert_eq!(agent.run(&["read", "--from", "2"], ""), "");
+    let said = failed(run(&mut agent.command(&["read", "--from", "3"]), b""));
+    assert!(said.contains("past the end of the queue, whose next offset is 2"), "{said}");
 }

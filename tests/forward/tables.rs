@@ -54,3 +54,40 @@ fn a_bad_table_stops_the_agent_with_its_cause_and_no_password() {
         assert!(said.contains(cause) && !said.contains("hunter2"), "{keys}: {said}");
     }
 }
+
+#[test]
+fn a_wiped_far_agent_and_records_that_a_seek_cannot_resend_are_logged() {
+    let mut far = AgentProcess::start(&[], "");
+    let table = format!("[[forward]]\nqueue = 'default'\nagent = '{}'", far.address);
+    let mut near = AgentProcess::start(&[], &table);
+    let warnings = |near: &AgentProcess| near.log().matches("less than it acknowledged").count();
+    let wipe = |far: &mut AgentProcess| {
+        far.kill();
+        std::fs::remove_dir_all(far.path("data")).unwrap();
+        far.restart();
+    };
+    let forward = |near: &AgentProcess, lines| {
+        near.run(&["send"], lines);
+        wait_until("the commit", || {
+            let status = near.run(&["status", "--json"], "");
+            let status: serde_json::Value = serde_json::from_str(&status).unwrap();
+            status["queues"][0]["consumers"][0]["lag"] == 0
+        });
+    };
+    forward(&near, "a\nb\n");
+    far.restart();
+    forward(&near, "c\n");
+    assert_eq!(warnings(&near), 0);
+
+    wipe(&mut far);
+    forward(&near, "d\n");
+    assert_eq!(warnings(&near), 1);
+    near.run(&["consumer", "seek", "forward-agent", "1"], "");
+    wait_until("word of the skip", || near.log().contains("name sends them again"));
+    assert!(near.log().contains("records=3"), "{}", near.log());
+
+    near.stop();
+    wipe(&mut far);
+    near.restart();
+    wait_until("a warning after a restart", || warnings(&near) == 2);
+}

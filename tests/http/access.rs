@@ -114,7 +114,10 @@ fn each_credential_has_its_own_producer_names() {
     ];
     for stored in [1, 0] {
         for client in &clients {
-            assert_eq!(client.post("q/messages?producer=p&seq_no=1").ok()["stored"], stored);
+            assert_eq!(
+                client.call("POST", "q/messages?producer=p&seq_no=1", b"a").ok()["stored"],
+                stored
+            );
         }
     }
 }

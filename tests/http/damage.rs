@@ -42,14 +42,14 @@ fn a_forged_length_allocates_nothing_and_costs_one_batch() {
 fn a_record_above_a_lowered_limit_is_logged_and_served_as_a_gap() {
     let mut agent = AgentProcess::start(&[], "");
     let http = Http::new(&agent.http_address);
-    http.push(&format!("a\n{}\nb", "x".repeat(1001)));
-    fs::write(agent.path("agent.toml"), "max_message_size = 1000").unwrap();
+    http.push(&format!("a\n{}\nb", "x".repeat(20_001)));
+    fs::write(agent.path("agent.toml"), "max_message_size = 20000").unwrap();
     agent.restart();
     let messages = http.poll("max_messages=2");
     assert_eq!(messages[1]["value"], json!({"from": 1, "to": 1, "cause": "oversized"}));
     http.commit("");
     assert_eq!(http.texts(9), ["b"]);
-    assert!(agent.log().lines().any(|line| line.contains("ERROR") && line.contains("size=1001")));
+    assert!(agent.log().lines().any(|line| line.contains("ERROR") && line.contains("size=20001")));
     assert!(http.get("/metrics").text.contains("ackline_records_oversized_total{queue=\"q\"} 1\n"));
 }
 

@@ -128,10 +128,10 @@ fn the_refusals_of_a_push_are_as_described() {
     let (server, http) = furnished();
     let description = Description(http.get("/openapi.json").ok());
     let push = &description.0["paths"]["/api/v1/queues/{queue}/messages"]["post"];
-    description.check(push, &http.post("q/messages?producer=p&seq_no=2"), 409);
+    description.check(push, &http.call("POST", "q/messages?producer=p&seq_no=2", b"a"), 409);
     description.check(push, &http.call("POST", "q/messages", &[0; 1001]), 413);
     description.check(push, &http.with("Content-Encoding: br").post("q/messages"), 415);
     server.disk.fail_syncs(1);
-    description.check(push, &http.post("q/messages"), 503);
+    description.check(push, &http.call("POST", "q/messages", b"a"), 503);
     description.check(&description.0["paths"]["/health"]["get"], &http.get("/health"), 503);
 }

@@ -95,7 +95,7 @@ fn health_says_why_a_disk_cannot_store() {
     let server = Server::start();
     server.push("a");
     server.disk.fail_syncs(1);
-    server.post("q/messages").error(503);
+    server.call("POST", "q/messages", b"a").error(503);
     assert!(server.get("/health").error(503).starts_with("queue q: cannot store: cannot sync"));
     server.recover();
 }

@@ -57,8 +57,15 @@ fn text_is_split_into_the_same_lines_however_it_was_saved() {
 fn any_other_body_is_one_record() {
     let server = Server::start();
     server.with("Content-Type: application/json").call("POST", "q/messages", b"{\n}\n").ok();
-    server.call("POST", "q/messages", b"").ok();
+    server.with("Content-Type: application/octet-stream").call("POST", "q/messages", b"").ok();
     assert_eq!(server.texts(9), ["{\n}\n", ""]);
+}
+
+#[test]
+fn a_push_with_no_body_and_no_type_stores_nothing() {
+    let server = Server::start();
+    assert_eq!(server.call("POST", "q/messages", b"").ok()["stored"], 0);
+    assert_eq!(server.get("q").ok()["count_pushed"], 0);
 }
 
 #[test]

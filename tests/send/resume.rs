@@ -14,7 +14,7 @@ fn a_second_run_sends_only_what_is_new_and_says_so() {
     for transport in TRANSPORTS {
         let (bench, args) = (Bench::new(), ["app.log", "--transport", transport]);
         bench.write("app.log", "same\nsame\n");
-        assert_eq!(bench.send(&args), "");
+        assert_eq!(bench.send(&args), "ackline: sent 2 lines\n");
         assert_says(&bench.send(&args), "sent 0 new lines");
         bench.append("app.log", "same\n");
         let said = bench.send(&args);
@@ -71,6 +71,33 @@ fn after_the_agent_forgets_the_session_only_new_lines_are_sent() {
     bench.append("app.log", "new\n");
     assert!(!bench.send(&["app.log"]).contains("doubt"));
     assert_eq!(bench.stored(), "new\n");
+}
+
+#[test]
+fn an_agent_that_does_not_know_the_file_is_reported_with_or_without_new_lines() {
+    let mut bench = Bench::new();
+    bench.write("app.log", "a\n");
+    bench.send(&["app.log"]);
+    assert!(!bench.send(&["app.log"]).contains("warning"));
+    bench.wipe_agent();
+    for more in ["", "b\n"] {
+        bench.append("app.log", more);
+        assert_says(&bench.send(&["app.log"]), "this agent does not know");
+    }
+    assert!(!bench.send(&["app.log", "--again"]).contains("warning"));
+    assert_eq!(bench.stored(), "b\na\nb\n");
+}
+
+#[test]
+fn bytes_that_were_never_to_be_sent_are_no_sign_of_a_wiped_agent() {
+    let bench = Bench::new();
+    bench.write("app.log", "skipped\n");
+    for more in ["", "", "a", "\r\n", "", "b\n"] {
+        bench.append("app.log", more);
+        let said = bench.send(&["app.log", "--from-end"]);
+        assert!(!said.contains("warning"), "{more:?}: {said}");
+    }
+    assert_eq!(bench.stored(), "a\nb\n");
 }
 
 #[test]

@@ -48,7 +48,7 @@ Examples:
   ackline send --follow '/var/log/app/*.log'  keep sending, through rotations and restarts
   journalctl -f | ackline send --queue system
 
-The exit status is 0 once every line is on the agent's disk.";
+The exit status is 0 once every line that this run had to send is on the agent's disk.";
 
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]

@@ -11,6 +11,7 @@ use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt, select_biased};
 
+use super::bookmark::Status;
 use super::hub::{CLOSE_TIMEOUT, Hub, counted};
 use super::pass::{End, Extent, Pass, Passed};
 use super::resume::resume_at;
@@ -84,9 +85,8 @@ pub(super) fn run(roster: Roster, is_following: bool, hub: &Hub) -> anyhow::Resu
     if !is_following {
         let is_done = !schedule.roster.files.values().any(Tracked::wants_turn);
         ensure!(is_done, "stopped before the end: run it again to send the rest");
-        if resumed > 0 {
-            hub.say(format_args!("sent {}", counted(schedule.lines, "new line")));
-        }
+        let noun = if resumed > 0 { "new line" } else { "line" };
+        hub.say(format_args!("sent {}", counted(schedule.lines, noun)));
     }
     Ok(())
 }
@@ -95,6 +95,12 @@ impl Schedule<'_> {
     async fn work(&mut self) -> anyhow::Result<()> {
         if !self.is_following {
             self.hub.expect_bytes(self.backlog());
+            for file in self.roster.files.values_mut() {
+                let was_sent = file.was_begun && file.bookmark.marks.offered > 0;
+                file.turns.must_ask = was_sent
+                    && file.bookmark.marks.status == Status::Current
+                    && file.presence == Presence::InDirectory;
+            }
         } else if let Some(first) = self.roster.files.values_mut().next() {
             first.turns.must_ask = true;
         }

@@ -50,7 +50,7 @@ pub(super) struct Turns {
     pub(super) is_busy: bool,
     /// Whether the agent has said, in this run, how much it has.
     pub(super) has_asked: bool,
-    /// To be asked even with nothing to send, so that a refusal shows at the start.
+    /// To be asked even with nothing to send, so that a refusal or a wiped agent shows.
     pub(super) must_ask: bool,
     /// Whether an unfinished last line will stay so.
     pub(super) is_finished: bool,
@@ -247,7 +247,10 @@ impl Tracked {
         };
         let print = Fingerprint::take(&file, stat.len)?.ok_or(ErrorKind::NotFound)?;
         let marks = &mut self.bookmark.marks;
-        let lost = marks.fingerprint.len.saturating_sub(stat.len.max(marks.offered));
+        let lost = marks
+            .fingerprint
+            .len
+            .saturating_sub(stat.len.max(marks.offered).max(marks.acknowledged));
         if lost > 0 {
             let lost = counted(lost, "byte");
             hub.warn(format_args!("{name} was truncated with {lost} that its copy lacks"));

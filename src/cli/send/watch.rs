@@ -138,6 +138,9 @@ impl Watcher<'_> {
                 SessionState::Stalled(Stall::Refused(status)) => {
                     bail!("the agent at {agent} refuses: {status}")
                 }
+                SessionState::Stalled(stall @ Stall::HeldBack) => {
+                    trouble = Some(format!("{stall}; see `ackline status`"));
+                }
                 SessionState::Stalled(stall) => trouble = Some(stall.to_string()),
             }
             unconfirmed += counters.in_flight.records;

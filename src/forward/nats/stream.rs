@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use async_nats::jetstream::ErrorCode;
-use async_nats::{Client, Request};
+use async_nats::{Client, Request, RequestErrorKind};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use futures::future::try_join_all;
@@ -154,7 +154,12 @@ async fn ask(
     let failure = |cause: String| Failure::new(format_args!("JetStream fails at {api}: {cause}"));
     let request = Request::new().payload(request.to_string().into()).timeout(Some(timeout));
     let reply = client.send_request(api.clone(), request).await;
-    let reply = reply.map_err(|error| failure(error.to_string()))?;
+    let reply = reply.map_err(|error| match error.kind() {
+        RequestErrorKind::NoResponders => {
+            failure(format!("{error}; is JetStream enabled (nats-server -js), in this domain?"))
+        }
+        _ => failure(error.to_string()),
+    })?;
     let answer: Value =
         serde_json::from_slice(&reply.payload).map_err(|error| failure(error.to_string()))?;
     let error = &answer["error"];

@@ -14,10 +14,13 @@ use crate::sync::Lock;
 use crate::transports::Io;
 
 pub(super) const SPEAKS_TLS: &str = "the agent speaks only TLS";
+pub(super) const NO_GREETING: &str = "the server does not greet in HTTP/2";
+/// The start of an HTTP/1 response.
+const HTTP_1: [u8; 2] = *b"HT";
 /// The start of a TLS alert. As HTTP/2 it would be a `SETTINGS` frame of over a megabyte.
 const TLS_ALERT: [u8; 2] = [0x15, 0x03];
 
-/// The alert that the latest connection got in place of a greeting. It is kept aside, since hyper
+/// What the latest connection got in place of a greeting. It is kept aside, since hyper
 /// often reports only that the connection is gone.
 pub(super) type Rebuff = Arc<Lock<Option<String>>>;
 
@@ -63,7 +66,15 @@ impl AsyncRead for Greeting {
             }
             // rustls reports an alert with this kind too.
             let alert = read.as_ref().err().filter(|error| error.kind() == InvalidData);
-            *self.rebuff.lock() = alert.map(ToString::to_string);
+            let first = &buffer.filled()[start..];
+            let is_ungreeted = first.is_empty() || first.starts_with(&HTTP_1);
+            *self.rebuff.lock() = match alert {
+                Some(alert) => Some(alert.to_string()),
+                None => is_ungreeted.then(|| match &read {
+                    Ok(()) => NO_GREETING.into(),
+                    Err(error) => format!("{NO_GREETING}: {error}"),
+                }),
+            };
         }
         Poll::Ready(read)
     }

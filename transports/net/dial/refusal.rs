@@ -1,6 +1,6 @@
 //! Tells the failures that a retry may cure from those that take an operator.
 
-use super::greeting::SPEAKS_TLS;
+use super::greeting::{NO_GREETING, SPEAKS_TLS};
 use crate::transport::{Code, Status};
 
 const CLIENT_REJECTED: &str = "the agent does not accept this client's certificate";
@@ -32,12 +32,23 @@ const REFUSALS: [(&str, &str); 16] = [
     ("alert: ProtocolVersion", "the two sides have no TLS version in common"),
 ];
 
+const IS_IT_RUNNING: &str = "is `ackline agent` running there?";
+
+/// The same for failures that may pass. An agent that is stopping gives no greeting either.
+const HINTS: [(&str, &str); 3] = [
+    (NO_GREETING, "if this address does not serve gRPC, it may be the HTTP API's"),
+    ("Connection refused", IS_IT_RUNNING),
+    ("No such file or directory", IS_IT_RUNNING),
+];
+
 /// The status of a call whose connection failed with this message.
 pub(super) fn failure(message: String) -> Status {
-    match REFUSALS.iter().find(|(sign, _)| message.contains(sign)) {
-        Some((_, meaning)) => {
-            Status::new(Code::Unauthenticated, format_args!("{message}; {meaning}"))
-        }
-        None => Status::unavailable(message),
+    let explain = |table: &[(&str, &str)]| {
+        let (_, meaning) = table.iter().find(|(sign, _)| message.contains(sign))?;
+        Some(format!("{message}; {meaning}"))
+    };
+    match explain(&REFUSALS) {
+        Some(refusal) => Status::new(Code::Unauthenticated, refusal),
+        None => Status::unavailable(explain(&HINTS).unwrap_or(message)),
     }
 }
