@@ -11,12 +11,15 @@ use futures::future::Either;
 use crate::oracle::{Expected, Source, expected};
 use crate::run::Run;
 
+/// Numbers that an application gives have gaps.
+const STRIDE: u64 = 3;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Kind {
     /// After a crash it sends new records, under the same id if it has a fixed one.
     Plain { version: u32, fixed_id: bool },
-    /// After a crash it goes on with the same records.
-    Ticket,
+    /// After a crash it goes on with the same records, or gives the next numbers to new ones.
+    Ticket { resumes: bool },
 }
 
 #[derive(Clone)]
@@ -51,15 +54,22 @@ impl Producer {
                 sender.close(Duration::MAX).await.unwrap();
                 check_counters(sender.counters());
             }
-            Kind::Ticket => {
+            Kind::Ticket { resumes } => {
                 let ticket: Ticket =
                     format!("ticket1:{:032x}:{:032x}", self.first_source, 7).parse().unwrap();
                 let (sender, session) = Session::with_ticket(network, clock, config, ticket);
                 let _session = world.spawn(session);
-                // Numbers have gaps. An application may also start over without asking.
-                let stored =
-                    if world.percent(70) { sender.last_seq_no().await.unwrap() / 3 } else { 0 };
-                self.feed_all(self.first_source, stored, Either::Right(&sender)).await;
+                if resumes {
+                    // An application may also start over without asking.
+                    let stored =
+                        if world.percent(70) { sender.last_seq_no().await.unwrap() } else { 0 };
+                    self.feed_all(self.first_source, stored / STRIDE, Either::Right((&sender, 0)))
+                        .await;
+                } else {
+                    let last = sender.last_seq_no().await.unwrap();
+                    let source = run.oracle.lock().unwrap().new_source();
+                    self.feed_all(source, 0, Either::Right((&sender, last))).await;
+                }
                 sender.close(Duration::MAX).await.unwrap();
                 check_counters(sender.counters());
             }
@@ -67,7 +77,12 @@ impl Producer {
         run.finished_producers.fetch_add(1, Relaxed);
     }
 
-    async fn feed_all(&self, source: Source, first: u64, sender: Either<&Sender, &NumberedSender>) {
+    async fn feed_all(
+        &self,
+        source: Source,
+        first: u64,
+        sender: Either<&Sender, (&NumberedSender, u64)>,
+    ) {
         let (run, world) = (&self.run, &self.run.world);
         for number in first.. {
             let is_last = number >= run.quota;
@@ -80,8 +95,8 @@ impl Producer {
             let record = expected(source, number);
             let mut receipt = match sender {
                 Either::Left(sender) => sender.feed(as_record(&record)).await.unwrap(),
-                Either::Right(sender) => {
-                    sender.feed(3 * (number + 1), as_record(&record)).await.unwrap()
+                Either::Right((sender, base)) => {
+                    sender.feed(base + STRIDE * (number + 1), as_record(&record)).await.unwrap()
                 }
             };
             if world.percent(20) {

@@ -137,12 +137,14 @@ impl Run {
         let (world, node) = (&self.world, &self.node);
         let is_random = plan == Plan::RandomFaults;
         let any_kind = || match world.pick(..6) {
-            0 | 1 => Kind::Ticket,
+            0 | 1 => Kind::Ticket { resumes: world.percent(50) },
             other => Kind::Plain { version: u32::from(other > 2), fixed_id: world.percent(50) },
         };
         let kinds = match is_random {
             true => (0..world.pick(1..5)).map(|_| any_kind()).collect(),
-            false => vec![Kind::Ticket, Kind::Plain { version: 1, fixed_id: false }],
+            false => {
+                vec![Kind::Ticket { resumes: true }, Kind::Plain { version: 1, fixed_id: false }]
+            }
         };
         let producers: Vec<_> = kinds.into_iter().map(|kind| Producer::new(&self, kind)).collect();
         let consumer_count = if is_random { world.pick(1..3) } else { 1 };
@@ -189,13 +191,22 @@ impl Run {
             }
             // Each run has its own few kinds, so that rare combinations get their turn.
             let kinds: Vec<_> =
-                (0..world.pick(2..12)).map(|_| world.pick(..=faults::KINDS)).collect();
+                (0..world.pick(2..12)).map(|_| world.pick(..faults::KINDS + 2)).collect();
             for _ in 0..fault_count {
                 world.pause(self.pace_ms * self.quota / fault_count + 20).await;
                 match world.choose(&kinds) {
                     faults::KINDS => {
                         let index = world.pick(..lives.len() as u64) as usize;
                         lives[index] = world.spawn(processes[index]());
+                    }
+                    // A write fails, its producer starts anew, and the agent dies soon after.
+                    kind if kind > faults::KINDS => {
+                        node.disk.fail_syncs(1);
+                        world.pause(self.pace_ms).await;
+                        let index = world.pick(..producers.len() as u64) as usize;
+                        lives[index] = world.spawn(processes[index]());
+                        world.pause(500).await;
+                        node.kill();
                     }
                     kind => faults::inflict(&self, &world.choose::<Arc<Node>>(&nodes), kind).await,
                 }
