@@ -10,7 +10,7 @@ use crate::sync::Lock;
 
 /// Below this size the allocator is as fast as the pool.
 pub(crate) const POOLED_BYTES: usize = 32 << 10;
-const MAX_SPARE_BYTES: usize = 16 << 20;
+const MAX_SPARE_BYTES: usize = 8 << 20;
 
 /// Keeps returned buffers only while others are still out, so an idle pool holds no memory.
 #[derive(Clone, Default)]

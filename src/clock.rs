@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 /// The time, and a way to wait for it. Each runtime has one in [`crate::transports`].
 pub trait Clock: Send + Sync + 'static {
@@ -17,8 +17,10 @@ pub trait Clock: Send + Sync + 'static {
 
     /// Microseconds since the Unix epoch. Only timestamps use it, so it may jump.
     fn unix_micros(&self) -> u64 {
-        let elapsed = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        elapsed.as_secs().saturating_mul(1_000_000).saturating_add(elapsed.subsec_micros().into())
+        // It is read for each record, and `SystemTime` takes half as long again.
+        let now = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
+        u64::try_from(now.tv_sec.saturating_mul(1_000_000).saturating_add(now.tv_nsec / 1000))
+            .unwrap_or(0)
     }
 
     /// Random bytes for ids, tokens, salts and jitter. Only a clock for tests overrides it.

@@ -62,23 +62,27 @@ impl<'a> NewRecord<'a> {
     pub const MAX_KEYS: usize = 1024;
 
     /// A record with this payload, the present time and no metadata.
+    #[inline]
     pub fn new(payload: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
         Self { payload: payload.as_ref().into(), timestamp: None, meta: &[] }
     }
 
     /// Sets the metadata.
     #[must_use]
+    #[inline]
     pub fn with_meta(self, meta: &'a [(&'a str, &'a str)]) -> Self {
         Self { meta, ..self }
     }
 
     /// Sets the timestamp, in microseconds since the Unix epoch.
     #[must_use]
+    #[inline]
     pub fn with_timestamp(self, micros: u64) -> Self {
         Self { timestamp: Some(micros), ..self }
     }
 
     /// The bytes of the payload, the keys and the values, which is what limits refer to.
+    #[inline]
     pub fn size(&self) -> usize {
         let labels = self.meta.iter().map(|(key, value)| key.len() + value.len());
         self.payload.len() + labels.sum::<usize>()
@@ -105,6 +109,7 @@ impl From<String> for NewRecord<'_> {
 
 impl Entry {
     /// The offset to commit once this entry is handled: the last one, for a gap.
+    #[inline]
     pub fn offset(&self) -> u64 {
         match self {
             Self::Record(record) => record.offset(),
@@ -114,6 +119,7 @@ impl Entry {
 }
 
 impl Record {
+    #[inline]
     pub(crate) fn new(page: Arc<Page>, index: usize) -> Self {
         Self { page, index }
     }

@@ -132,6 +132,8 @@ impl Crew {
         }
         board.idle -= 1;
         board.threads -= 1;
+        // This thread may have taken the wake for a new deadline.
+        self.changed.notify_one();
     }
 }
 

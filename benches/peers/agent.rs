@@ -5,6 +5,7 @@ use std::io::{BufWriter, Read, Write};
 use std::time::{Duration, Instant};
 
 use ackline::{Client, Entry};
+use futures::executor::block_on;
 use futures::future::join_all;
 use futures::{FutureExt, TryStreamExt};
 
@@ -97,16 +98,12 @@ pub(crate) fn latency(figures: &mut Figures) {
 pub(crate) fn crowd(figures: &mut Figures) {
     for it in subjects() {
         let senders: Vec<_> = (0..CROWD).map(|_| it.stack.sender()).collect();
-        let feed = |sender: &ackline::Sender| {
-            let sender = sender.clone();
-            let feed = async move {
-                for payload in payloads(RECORD_BYTES).take(RECORDS) {
-                    sender.feed(payload).await.unwrap();
-                }
-            };
-            it.stack.start(feed.boxed())
+        let feed = async |sender: ackline::Sender| {
+            let mut payloads = payloads(RECORD_BYTES);
+            while sender.feed(payloads.next().unwrap()).await.is_ok() {}
         };
-        let feeders: Vec<_> = senders.iter().map(feed).collect();
+        let feeders = senders.clone();
+        let feeding = std::thread::spawn(move || block_on(join_all(feeders.into_iter().map(feed))));
         let acknowledged = || {
             senders.iter().map(|sender| sender.counters().acknowledged.records).collect::<Vec<_>>()
         };
@@ -128,10 +125,8 @@ pub(crate) fn crowd(figures: &mut Figures) {
             "least share",
             shares.into_iter().fold(f64::MAX, f64::min) * CROWD as f64 / total,
         );
-        drop(feeders);
-        futures::executor::block_on(join_all(
-            senders.iter().map(|sender| sender.close(Duration::from_secs(60))),
-        ));
+        block_on(join_all(senders.iter().map(|sender| sender.close(Duration::from_secs(60)))));
+        feeding.join().unwrap();
         it.check_count(
             senders.iter().map(|sender| sender.counters().received.records as usize).sum(),
         );

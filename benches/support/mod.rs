@@ -122,7 +122,7 @@ impl Stack {
         sender
     }
 
-    /// Acknowledged records a second, from connecting to the last ack.
+    /// Acknowledged records a second, from connecting to the last ack. The calling thread feeds.
     pub(crate) fn produce(&self, count: usize, len: usize, meta: &'static [(&str, &str)]) -> f64 {
         let sender = self.sender();
         let feed = async move {
@@ -131,7 +131,7 @@ impl Stack {
             }
             sender.flush().await.unwrap();
         };
-        per_second(count, || self.run(feed.boxed()))
+        per_second(count, || futures::executor::block_on(feed))
     }
 
     pub(crate) fn latency(&self) -> Latency {

@@ -149,6 +149,10 @@ impl Agent {
         &self.0.clock
     }
 
+    pub(super) fn storage(&self) -> &Storage {
+        self.0.queues.storage()
+    }
+
     pub(super) fn calls(&self) -> &Arc<Calls> {
         &self.0.calls
     }

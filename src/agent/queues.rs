@@ -42,6 +42,10 @@ impl Queues {
         queues
     }
 
+    pub(super) fn storage(&self) -> &Storage {
+        &self.storage
+    }
+
     pub(super) fn config(&self) -> &AgentConfig {
         &self.config
     }

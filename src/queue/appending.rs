@@ -46,10 +46,8 @@ struct Draft {
 }
 
 impl Writer {
-    pub(super) fn store(&mut self, appends: Vec<Append>) {
-        if appends.is_empty() {
-            return;
-        }
+    /// Returns what was reserved for them.
+    pub(super) fn store(&mut self, appends: Vec<Append>) -> Vec<Room> {
         let (received_at, uptime_ms) = (self.shared.storage.clock.unix_micros(), self.uptime_ms());
         let mut draft = Draft { received_at, uptime_ms, ..Draft::default() };
         let (mut accepted, mut rooms) = (Vec::new(), Vec::new());
@@ -68,9 +66,7 @@ impl Writer {
             }
             Err(error) => accepted.into_iter().for_each(|(source, _)| source.fail(error.clone())),
         }
-        // The queue has grown by what was reserved, so the room must shrink before it is released.
-        self.measure_room();
-        drop(rooms);
+        rooms
     }
 
     fn stage(&self, draft: &mut Draft, append: &Append) -> Result<Appended, QueueError> {

@@ -124,7 +124,7 @@ impl Queue {
             damaged_ranges,
         } = recover(&storage, &dir)?;
         let uptime =
-            Uptime { at_open_ms: uptime_ms, opened: storage.clock.now(), last_sweep_ms: uptime_ms };
+            Uptime { at_open_ms: uptime_ms, opened: storage.clock.now(), last_sweep_ms: None };
         let shared = Arc::new(Shared {
             storage,
             dir,
@@ -199,7 +199,7 @@ impl Queue {
 
     async fn append_batch(
         &self,
-        builder: BatchBuilder,
+        mut builder: BatchBuilder,
         key: &Option<ProducerKey>,
         origin: &Bytes,
         total: &mut Appended,

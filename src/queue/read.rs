@@ -109,7 +109,14 @@ impl Fetcher {
     fn start(mut self) -> BoxFuture<'static, Result<Self, QueueError>> {
         let shared = self.shared.clone();
         self.busy.get_or_insert_with(|| shared.storage.pool.hold());
-        shared.storage.unblock(move || self.fetch().map(|()| self)).boxed()
+        shared
+            .storage
+            .unblock(move || {
+                self.fetch()
+                    .inspect_err(|error| tracing::error!(%error, "a read failed"))
+                    .map(|()| self)
+            })
+            .boxed()
     }
 
     fn fetch(&mut self) -> Result<(), QueueError> {

@@ -22,7 +22,7 @@ use super::log::Log;
 use super::scan::{Scanner, Source};
 use super::segment::{Segment, SegmentName};
 use super::shared::Listed;
-use super::{QueueError, Storage};
+use super::{Finding, QueueError, Storage};
 use crate::Name;
 use crate::clock::random_u64;
 
@@ -89,7 +89,10 @@ pub(super) fn recover(storage: &Storage, dir: &Path) -> Result<Recovered, QueueE
     }
     for Hole { bytes, offsets } in &tail.holes {
         let path = &last.segment.path;
-        tracing::error!(?path, ?bytes, ?offsets, "damage in a segment; readers will get a gap");
+        tracing::error!(
+            "{}",
+            Finding::Damaged { path: path.clone(), bytes: bytes.clone(), offsets: offsets.clone() }
+        );
     }
 
     let first_offset = segments.front().unwrap_or(&last).segment.name.first_offset;

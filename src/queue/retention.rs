@@ -7,11 +7,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::fs::BLOCK;
+use super::producer::Room;
 use super::shared::Shared;
 use super::writer::Writer;
 use super::{Condition, QueueError, WhenFull};
+use crate::Name;
 
-const WARNING_INTERVAL: Duration = Duration::from_secs(30);
+/// How soon the log repeats a warning, and how soon it gives another.
+const REMINDER: Duration = Duration::from_secs(60);
+const CORRECTION: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Retention {
@@ -31,9 +35,11 @@ pub(super) struct Retention {
     /// Steps that a stalled queue takes once between ticks, and not in every round.
     asked_others: bool,
     freed_after_failure: bool,
-    waited_for_others: bool,
-    /// When the log last said that the queue is nearly full, and that it is stalled.
-    warned_at: [Option<Instant>; 2],
+    dropped_in_vain: bool,
+    /// What the disk lacks of `min_free_space`.
+    deficit: u64,
+    /// When the log last warned, and whether producers waited and for whom.
+    warned: Option<(Instant, (bool, Vec<Name>))>,
 }
 
 impl Retention {
@@ -46,7 +52,7 @@ impl Retention {
     }
 
     pub(super) fn on_tick(&mut self) {
-        self.waited_for_others |= self.asked_others;
+        self.dropped_in_vain = false;
         (self.asked_others, self.freed_after_failure) = (false, false);
     }
 
@@ -57,7 +63,7 @@ impl Retention {
 
 impl Writer {
     /// Admits producers up to what the limit and the disk leave.
-    pub(super) fn measure_room(&mut self) {
+    fn measure_room(&mut self) {
         let (shared, retention) = (&self.shared, &mut self.retention);
         // A disk that cannot say how full it is will say so when it is written to.
         let free = shared.storage.fs.free_space(&shared.dir).unwrap_or(u64::MAX);
@@ -67,13 +73,14 @@ impl Writer {
         retention.under_limit =
             left(shared.config.max_size).saturating_sub(shared.view.lock().bytes());
         retention.on_disk = left(free).saturating_sub(shared.config.min_free_space);
+        retention.deficit = shared.config.min_free_space.saturating_sub(left(free));
         let capacity = if self.failure.is_some() { 0 } else { retention.capacity() };
         shared.room.set_capacity(capacity);
         retention.spare = capacity.saturating_sub(shared.room.used()) / 4;
     }
 
     /// Deletes what may go until nobody waits, and publishes the queue's condition.
-    pub(super) fn make_room(&mut self) {
+    pub(super) fn make_room(&mut self, mut filled: Vec<Room>) {
         self.remove_doomed();
         // A quota shows in no figure of free space.
         let kind = self.failure.as_ref().and_then(QueueError::io_kind);
@@ -86,6 +93,8 @@ impl Writer {
         let mut unmet = self.retention.unmet.take();
         loop {
             self.measure_room();
+            // The queue has grown by what was reserved, so the room shrinks before that is released.
+            filled.clear();
             let waiting = room.first_request();
             let Some(request) = waiting.or(unmet.take()) else { break };
             let needed = room.used() + request;
@@ -98,7 +107,9 @@ impl Writer {
             if disk_is_short {
                 self.ask_others_for(needed);
             }
-            if self.delete_oldest(WhenFull::Wait) || self.drop_for(policy, disk_is_short) {
+            if self.delete_oldest(WhenFull::Wait)
+                || policy == WhenFull::DropOldest && self.drop_for(needed)
+            {
                 unmet = waiting.is_none().then_some(request);
                 continue;
             }
@@ -116,11 +127,26 @@ impl Writer {
         self.publish_condition(None);
     }
 
-    /// On a short disk, other queues get a tick to give up what is committed before this one
-    /// drops what is not.
-    fn drop_for(&mut self, policy: WhenFull, disk_is_short: bool) -> bool {
-        let others_first = disk_is_short && !self.retention.waited_for_others;
-        policy == WhenFull::DropOldest && !others_first && self.delete_oldest(policy)
+    /// On a short disk, records are dropped only if nothing else can go and it will help.
+    fn drop_for(&mut self, needed: u64) -> bool {
+        let Retention { on_disk, deficit, dropped_in_vain, .. } = self.retention;
+        if needed <= on_disk {
+            return self.delete_oldest(WhenFull::DropOldest);
+        }
+        let can_help = self.shared.view.lock().bytes() >= deficit + (needed - on_disk).min(BLOCK);
+        let others_can = self.others().any(|other| other.has_committed_segment());
+        if dropped_in_vain || others_can || !can_help || !self.delete_oldest(WhenFull::DropOldest) {
+            return false;
+        }
+        // Some file systems show freed space late.
+        self.measure_room();
+        self.retention.dropped_in_vain =
+            self.retention.on_disk <= on_disk && self.retention.deficit >= deficit;
+        true
+    }
+
+    fn others(&self) -> impl Iterator<Item = Arc<Shared>> {
+        self.shared.storage.queues().into_iter().filter(|other| !Arc::ptr_eq(other, &self.shared))
     }
 
     fn is_empty(&self) -> bool {
@@ -179,9 +205,7 @@ impl Writer {
         if std::mem::replace(&mut self.retention.asked_others, true) {
             return;
         }
-        for other in
-            self.shared.storage.queues().iter().filter(|&other| !Arc::ptr_eq(other, &self.shared))
-        {
+        for other in self.others() {
             let asker = self.shared.clone();
             other.tell(move |writer| {
                 writer.measure_room();
@@ -201,20 +225,36 @@ impl Writer {
             (None, Some(false)) => Condition::Full,
             (None, None) => Condition::Ready,
         };
-        let config = &self.shared.config;
-        let may_be_held = self.retention.under_limit <= config.max_size / 4;
         self.shared.view.lock().condition = condition;
+    }
 
-        let now = self.shared.storage.clock.now();
-        let warned_at = &mut self.retention.warned_at[usize::from(shortage.is_some())];
-        if warned_at.is_some_and(|at| now - at < WARNING_INTERVAL)
-            || shortage.is_none() && !may_be_held
-        {
+    /// At a tick, so that a consumer who is only a moment behind is not blamed.
+    pub(super) fn warn_if_tight(&mut self) {
+        let is_roomy = self.retention.under_limit > self.shared.config.max_size / 4;
+        if is_roomy && self.retention.unmet.is_none() || self.failure.is_some() {
             return;
         }
-        if let Some(warning) = self.shared.stats().warning() {
+        let (stats, now) = (self.shared.stats(), self.shared.storage.clock.now());
+        let holders = stats.consumers.iter().filter(|consumer| consumer.holds_queue);
+        let gist =
+            (stats.condition != Condition::Ready, holders.map(|it| it.name.clone()).collect());
+        let is_due = |(at, said): &(Instant, _)| {
+            now - *at >= if *said == gist { REMINDER } else { CORRECTION }
+        };
+        if let Some(warning) =
+            stats.warning().filter(|_| self.retention.warned.as_ref().is_none_or(is_due))
+        {
             tracing::warn!(queue = ?self.shared.dir, "{warning}");
-            *warned_at = Some(now);
+            self.retention.warned = Some((now, gist));
         }
+    }
+}
+
+impl Shared {
+    fn has_committed_segment(&self) -> bool {
+        let committed = self.committed_by_all().unwrap_or(0);
+        let view = self.view.lock();
+        let can_delete = !matches!(view.condition, Condition::Closed | Condition::Failing(_));
+        can_delete && view.first_offset() < committed && view.end_offset_of(0) <= committed
     }
 }

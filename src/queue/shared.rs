@@ -20,7 +20,7 @@ use crate::Name;
 use crate::sync::Lock;
 
 /// One write takes all that waits, up to this: a larger one is no faster and takes more memory.
-const MAX_ROUND_BYTES: u64 = 4 << 20;
+const MAX_ROUND_BYTES: u64 = 2 << 20;
 /// After this many rounds a busy queue lets other work have its thread.
 const ROUNDS_PER_JOB: usize = 16;
 

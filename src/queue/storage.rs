@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use futures::channel::oneshot;
 
@@ -15,10 +16,10 @@ use super::shared::Shared;
 use crate::buffers::Pool;
 use crate::clock::Clock;
 use crate::sync::Lock;
-use crate::threads::{Threads, Workers};
+use crate::threads::{Job, Threads, Workers};
 
 /// For records between the network and the disk, in all queues together.
-pub(super) const MEMORY_BUDGET: u64 = 24 << 20;
+pub(super) const MEMORY_BUDGET: u64 = 17 << 20;
 /// For messages that arrive slowly, which would otherwise keep the fast ones waiting.
 const SLOW_MEMORY_BUDGET: u64 = 48 << 20;
 
@@ -68,6 +69,10 @@ impl Storage {
         let (done, result) = oneshot::channel();
         self.workers.run(Box::new(move || drop(done.send(work()))));
         async { result.await.unwrap_or(Err(QueueError::Closed)) }
+    }
+
+    pub(crate) fn run_after(&self, delay: Duration, job: Job) {
+        self.workers.run_after(delay, job);
     }
 
     /// Makes a directory durably if need be, and locks it. This blocks.

@@ -131,7 +131,7 @@ impl fmt::Display for Finding {
             }
             Self::Torn { path, bytes } => write!(
                 f,
-                "{}: bytes {} to {} are an unfinished write, which the next start removes",
+                "{}: bytes {} to {} are an unfinished write, unless something cut the file short; the next start removes them",
                 path.display(),
                 bytes.start,
                 bytes.end - 1

@@ -20,6 +20,7 @@ use crate::wire::stored;
 const IDLE: Duration = Duration::from_millis(250);
 /// How often a queue that cannot store looks again.
 const RETRY: Duration = Duration::from_secs(1);
+const RETURN_MS: u64 = 120_000;
 
 pub(super) struct Writer {
     pub(super) shared: Arc<Shared>,
@@ -40,7 +41,8 @@ pub(super) struct Writer {
 pub(super) struct Uptime {
     pub(super) at_open_ms: u64,
     pub(super) opened: Instant,
-    pub(super) last_sweep_ms: u64,
+    /// `None` until the first look for expired producers.
+    pub(super) last_sweep_ms: Option<u64>,
 }
 
 #[derive(Default)]
@@ -61,14 +63,14 @@ impl Activity {
 impl Writer {
     pub(super) fn round(&mut self, appends: Vec<Append>, controls: Vec<Control>) {
         self.expire_producers();
-        self.store(appends);
+        let rooms = self.store(appends);
         for control in controls {
             if !self.is_shut() {
                 control(self);
             }
         }
         if !self.is_shut() {
-            self.make_room();
+            self.make_room(rooms);
             self.book_tick();
         }
     }
@@ -204,10 +206,16 @@ impl Writer {
         let retention_ms =
             self.shared.config.session_retention.as_millis().min(u64::MAX.into()) as u64;
         let now_ms = self.uptime_ms();
-        if now_ms - self.uptime.last_sweep_ms <= retention_ms / 8 || self.failure.is_some() {
+        // The first sweep waits only for those to come back who were live before a crash.
+        let first_ms = self.uptime.at_open_ms.saturating_add((retention_ms / 64).min(RETURN_MS));
+        let due_ms = self
+            .uptime
+            .last_sweep_ms
+            .map_or(first_ms, |last| last.saturating_add(retention_ms / 8));
+        if now_ms <= due_ms || self.failure.is_some() {
             return;
         }
-        self.uptime.last_sweep_ms = now_ms;
+        self.uptime.last_sweep_ms = Some(now_ms);
         for id in self.shared.seats.lock().keys() {
             if let Some(mark) = self.marks.get_mut(&ProducerKey { named: false, id: id.clone() }) {
                 mark.active_at_ms = now_ms;
@@ -238,6 +246,7 @@ impl Writer {
     fn tick(&mut self) {
         self.activity.tick_booked = false;
         self.retention.on_tick();
+        self.warn_if_tight();
         if !self.activity.wrote_since_tick {
             if self.activity.unsealed || self.failure.is_some() || !self.unlogged.is_empty() {
                 // A failure is noted, and the next tick tries again.

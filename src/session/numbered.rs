@@ -28,12 +28,13 @@ impl NumberedSender {
     }
 
     /// As [`Sender::feed`]: if it is cancelled, the record was not queued.
-    pub async fn feed<'a>(
+    #[inline]
+    pub fn feed<'a>(
         &self,
         seq_no: u64,
         record: impl Into<NewRecord<'a>>,
-    ) -> Result<Receipt, SendError> {
-        self.0.feed_as(Some(seq_no), record.into()).await
+    ) -> impl Future<Output = Result<Receipt, SendError>> {
+        self.0.feed_as(Some(seq_no), record.into())
     }
 
     /// As [`Sender::try_feed`].

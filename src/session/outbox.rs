@@ -131,7 +131,7 @@ impl Outbox {
                 continue;
             }
             let chunk = self.chunks.partition_point(|chunk| chunk.end() <= self.sent);
-            let chunk = self.chunks.get(chunk)?;
+            let chunk = self.chunks.get_mut(chunk)?;
             let first = (self.sent - chunk.first_index) as usize;
             let end = (stop.unwrap_or(u64::MAX).min(chunk.end()) - chunk.first_index) as usize;
             let count = chunk.batch.count_fitting(first..end, target.min(limit));

@@ -17,10 +17,12 @@ use crate::sync::Lock;
 ///
 /// Dropping it changes nothing. Await `&mut receipt` to await it again later, after a timeout or
 /// a [`SendError::Refused`]: the record is still on its way, and must not be sent twice.
-pub struct Receipt {
-    fate: ProcessLocal<Arc<Fate>>,
+pub struct Receipt(ProcessLocal<Awaited>);
+
+struct Awaited {
+    fate: Arc<Fate>,
     index: u64,
-    listener: Option<ProcessLocal<EventListener>>,
+    listener: Option<EventListener>,
 }
 
 /// Shared by the receipts of one chunk, so that its failures are forgotten along with them.
@@ -32,17 +34,19 @@ pub(super) struct Fate {
 impl Receipt {
     #[inline]
     pub(super) fn new(fate: Arc<Fate>, index: u64) -> Self {
-        Self { fate: ProcessLocal::new(fate), index, listener: None }
+        Self(ProcessLocal::new(Awaited { fate, index, listener: None }))
     }
 
     /// What awaiting would give now, if anything. Unlike awaiting, it hurries no batch.
     pub fn outcome(&self) -> Option<Result<(), SendError>> {
-        let fate = match self.fate.get() {
-            Ok(fate) => fate,
-            Err(forked) => return Some(Err(forked)),
-        };
-        let outcome = fate.mailbox.outcome_below(self.index + 1)?;
-        let rejected = fate.rejected.lock();
+        self.0.get().map_or_else(|forked| Some(Err(forked)), Awaited::outcome)
+    }
+}
+
+impl Awaited {
+    fn outcome(&self) -> Option<Result<(), SendError>> {
+        let outcome = self.fate.mailbox.outcome_below(self.index + 1)?;
+        let rejected = self.fate.rejected.lock();
         let own = rejected.iter().find(|(index, _)| *index == self.index);
         Some(own.map_or(outcome, |(_, error)| Err(error.clone())))
     }
@@ -52,19 +56,18 @@ impl Future for Receipt {
     type Output = Result<(), SendError>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = &mut *self;
+        let this = self.0.get_mut()?;
         loop {
             if let Some(outcome) = this.outcome() {
                 this.listener = None;
                 return Poll::Ready(outcome);
             }
             if let Some(listener) = &mut this.listener {
-                ready!(listener.get_mut()?.poll_unpin(cx));
+                ready!(listener.poll_unpin(cx));
                 this.listener = None;
             } else {
-                let mailbox = &this.fate.get()?.mailbox;
-                this.listener = Some(ProcessLocal::new(mailbox.listen()));
-                mailbox.hurry_below(this.index + 1);
+                this.listener = Some(this.fate.mailbox.listen());
+                this.fate.mailbox.hurry_below(this.index + 1);
             }
         }
     }

@@ -1,11 +1,16 @@
 //! The handle through which an application sends.
 
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Poll, ready};
 use std::time::Duration;
 
+use event_listener::EventListener;
+use futures::FutureExt;
+
 use super::fork::ProcessLocal;
-use super::mailbox::Mailbox;
+use super::mailbox::{Claim, Mailbox};
 use super::{Counters, Receipt, SendError, SessionState, TryFeedError};
 use crate::NewRecord;
 
@@ -30,8 +35,12 @@ impl Sender {
     /// Queues a record, waiting only for room in the byte budget.
     ///
     /// If it is cancelled, the record was not queued.
-    pub async fn feed<'a>(&self, record: impl Into<NewRecord<'a>>) -> Result<Receipt, SendError> {
-        self.feed_as(None, record.into()).await
+    #[inline]
+    pub fn feed<'a>(
+        &self,
+        record: impl Into<NewRecord<'a>>,
+    ) -> impl Future<Output = Result<Receipt, SendError>> {
+        self.feed_as(None, record.into())
     }
 
     /// Queues a record if there is room, and else hands it back. It never waits.
@@ -108,24 +117,31 @@ impl Sender {
         self.mailbox()?.offer(number, &record, false)?.ok_or(TryFeedError::Full(record))
     }
 
-    pub(super) async fn feed_as(
+    /// Written as one `poll_fn`, since each layer of `async` would copy the record and the result
+    /// again, at a cost like that of all the rest.
+    #[inline]
+    pub(super) fn feed_as<'a>(
         &self,
         number: Option<u64>,
-        record: NewRecord<'_>,
-    ) -> Result<Receipt, SendError> {
-        let mailbox = self.mailbox()?;
-        if let Some(receipt) = mailbox.offer(number, &record, false)? {
-            return Ok(receipt);
-        }
-        let mut claim = None;
-        loop {
-            let changed = mailbox.listen();
-            claim = claim.or_else(|| mailbox.claim(&record));
-            if let Some(receipt) = mailbox.offer(number, &record, claim.is_some())? {
-                return Ok(receipt);
+        record: NewRecord<'a>,
+    ) -> impl Future<Output = Result<Receipt, SendError>> {
+        let mut waiting: Option<(Option<Claim<'_>>, EventListener)> = None;
+        poll_fn(move |cx| {
+            let mailbox = self.mailbox()?;
+            loop {
+                let has_claim = matches!(waiting, Some((Some(_), _)));
+                if let Some(receipt) = mailbox.offer(number, &record, has_claim)? {
+                    waiting = None;
+                    return Poll::Ready(Ok(receipt));
+                }
+                if let Some((_, changed)) = &mut waiting {
+                    ready!(changed.poll_unpin(cx));
+                }
+                let (changed, claim) =
+                    (mailbox.listen(), waiting.take().and_then(|(claim, _)| claim));
+                waiting = Some((claim.or_else(|| mailbox.claim(&record)), changed));
             }
-            changed.await;
-        }
+        })
     }
 
     pub(super) async fn send_as(
@@ -135,7 +151,10 @@ impl Sender {
     ) -> Result<(), SendError> {
         let outcome = self.feed_as(number, record).await?.await;
         if let Err(SendError::TooLarge { .. }) = outcome {
-            self.told_rejected.fetch_add(1, Ordering::Relaxed);
+            // A flush may have reported this one already.
+            let rejected = self.mailbox()?.inspect(|results| results.rejected);
+            let one_more = |told| (told < rejected).then_some(told + 1);
+            let _ = self.told_rejected.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more);
         }
         outcome
     }

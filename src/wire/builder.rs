@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::batch::{DATA_BATCH, MAX_KEYS, META, PAYLOAD, SEQ_NO, TIMESTAMP};
 use super::columns::ColumnWriter;
-use super::fields::{put_bytes, put_prefix, put_varint};
+use super::fields::{put_bytes, put_long_varint, put_prefix};
 use crate::NewRecord;
 use crate::buffers::{Buffer, POOLED_BYTES, Pool};
 
@@ -15,15 +15,18 @@ const REQUEST_FRAMING: usize = 18;
 const RECORD_FRAMING: usize = 27;
 const KEY_FRAMING: usize = 25;
 const VALUE_FRAMING: usize = 16;
+const PREFIX_ROOM: usize = 6;
 /// Keys are found by a linear search, so a batch with this many takes no further record.
 const CROWDED_KEYS: usize = 256;
 const _: () = assert!(CROWDED_KEYS + NewRecord::MAX_KEYS <= MAX_KEYS);
 
-/// Payloads are kept in their wire form, so that encoding copies them in one piece. Numbers are
-/// not, since a record may be sent again under another.
+/// Payloads are kept in their wire form, after room for the request's prefix, so that the first
+/// request is made around them. Numbers are not, since a record may be sent again under another.
 #[derive(Default)]
 pub(crate) struct BatchBuilder {
     payloads: Buffer,
+    /// Takes the place of `payloads` once a request shares them. No record is pushed after that.
+    shared: Bytes,
     rows: Vec<DraftRow>,
     labels: Vec<DraftLabel>,
     keys: Vec<Key>,
@@ -72,11 +75,15 @@ impl BatchBuilder {
         record: &NewRecord<'_>,
         (pool, full_size): (&Pool, usize),
     ) {
+        if self.rows.is_empty() {
+            self.payloads.resize(PREFIX_ROOM, 0);
+        }
         let needed = self.payloads.len() + record.payload.len() + RECORD_FRAMING;
         if needed > self.payloads.capacity() && needed > POOLED_BYTES {
             let mut large = pool.take(needed.max(full_size));
             large.extend_from_slice(&self.payloads);
             self.payloads = large;
+            self.rows.reserve(self.rows.len() * (full_size / needed));
         }
         put_bytes(&mut self.payloads, PAYLOAD, &record.payload);
         self.size_bound += record.payload.len() + RECORD_FRAMING;
@@ -123,31 +130,43 @@ impl BatchBuilder {
     }
 
     /// A `Request` with these rows, of which there is at least one, numbered `number + shift`.
-    pub(crate) fn encode(&self, rows: Range<usize>, shift: u64, pool: &Pool) -> Bytes {
-        let chosen = &self.rows[rows.clone()];
-        let payloads_before = |index: usize| match index {
-            0 => 0,
-            _ => self.rows[index - 1].payloads_end as usize,
+    pub(crate) fn encode(&mut self, rows: Range<usize>, shift: u64, pool: &Pool) -> Bytes {
+        let columns = self.encode_columns(rows.clone(), shift);
+        let start_of = |row: usize| {
+            row.checked_sub(1).map_or(PREFIX_ROOM, |before| self.rows[before].payloads_end as usize)
         };
-        let payloads = &self.payloads[payloads_before(rows.start)..payloads_before(rows.end)];
+        let payloads = start_of(rows.start)..start_of(rows.end);
+        let mut prefix = Vec::with_capacity(PREFIX_ROOM);
+        put_prefix(&mut prefix, DATA_BATCH, payloads.len() + columns.len());
 
+        let has_room = self.payloads.capacity() >= payloads.end + columns.len();
+        if rows.len() == self.rows.len() && has_room {
+            let start = PREFIX_ROOM - prefix.len();
+            self.payloads[start..PREFIX_ROOM].copy_from_slice(&prefix);
+            self.payloads.extend_from_slice(&columns);
+            self.shared = std::mem::take(&mut self.payloads).freeze();
+            return self.shared.slice(start..);
+        }
+        let kept = if self.shared.is_empty() { &self.payloads[..] } else { &self.shared[..] };
+        let parts = [&prefix, &kept[payloads], &columns];
+        let mut request = pool.take(parts.iter().map(|part| part.len()).sum());
+        parts.iter().for_each(|part| request.extend_from_slice(part));
+        request.freeze()
+    }
+
+    fn encode_columns(&self, rows: Range<usize>, shift: u64) -> Vec<u8> {
+        let chosen = &self.rows[rows.clone()];
         let mut columns = Vec::with_capacity(chosen.len() * 16);
         let mut packed = Vec::with_capacity(chosen.len() * 10);
-        chosen.iter().for_each(|row| put_varint(&mut packed, row.number.wrapping_add(shift)));
+        chosen.iter().for_each(|row| put_long_varint(&mut packed, row.number.wrapping_add(shift)));
         put_bytes(&mut columns, SEQ_NO, &packed);
         packed.clear();
-        chosen.iter().for_each(|row| put_varint(&mut packed, row.timestamp));
+        chosen.iter().for_each(|row| put_long_varint(&mut packed, row.timestamp));
         put_bytes(&mut columns, TIMESTAMP, &packed);
         for item in self.encode_meta(rows) {
             put_bytes(&mut columns, META, &item);
         }
-
-        let len = columns.len() + payloads.len();
-        let mut request = pool.take(len + REQUEST_FRAMING);
-        put_prefix(&mut request, DATA_BATCH, len);
-        request.extend_from_slice(&columns);
-        request.extend_from_slice(payloads);
-        request.freeze()
+        columns
     }
 
     fn encode_meta(&self, rows: Range<usize>) -> impl Iterator<Item = Vec<u8>> {

@@ -6,6 +6,8 @@ use super::Malformed;
 
 const TRUNCATED: Malformed = Malformed("the protobuf encoding is cut short");
 pub(super) const WRONG_TYPE: Malformed = Malformed("a protobuf field has the wrong type");
+/// The bit of each byte in a varint that says that another follows.
+const MORE: u64 = 0x8080_8080_8080_8080;
 
 /// A part of a message. Reading from it moves its start.
 #[derive(Clone, Copy, Debug, Default)]
@@ -81,7 +83,14 @@ impl Span {
     }
 
     #[inline(always)]
-    fn varint(&mut self, data: &[u8]) -> Result<u64, Malformed> {
+    fn long_varint(&mut self, data: &[u8]) -> Result<u64, Malformed> {
+        // Up to eight bytes at once, with no branch for each: a timestamp has eight.
+        if let Some(word) = data[self.range()].first_chunk().map(|word| u64::from_le_bytes(*word))
+            && let len @ 1..=8 = (!word & MORE).trailing_zeros() / 8 + 1
+        {
+            self.start += len;
+            return Ok(gather(word & (u64::MAX >> (64 - 8 * len))));
+        }
         let mut value = 0;
         for (index, &byte) in data[self.range()].iter().take(10).enumerate() {
             value |= u64::from(byte & 0x7F) << (7 * index);
@@ -94,6 +103,18 @@ impl Span {
             }
         }
         Err(TRUNCATED)
+    }
+
+    /// A tag or a length, which mostly has one or two bytes.
+    #[inline(always)]
+    fn varint(&mut self, data: &[u8]) -> Result<u64, Malformed> {
+        let (len, value) = match data[self.range()] {
+            [low @ ..0x80, ..] => (1, low.into()),
+            [low, high @ ..0x80, ..] => (2, u64::from(low & 0x7F) | u64::from(high) << 7),
+            _ => return self.long_varint(data),
+        };
+        self.start += len;
+        Ok(value)
     }
 
     #[inline(always)]
@@ -131,7 +152,36 @@ impl Numbers {
                 Some((_, Value::Fixed)) => return Err(WRONG_TYPE),
             }
         }
-        self.packed.varint(data).map(Some)
+        self.packed.long_varint(data).map(Some)
+    }
+}
+
+/// Joins the low seven bits of each byte.
+#[inline(always)]
+fn gather(word: u64) -> u64 {
+    let pairs = (word & 0x007F_007F_007F_007F) | (word & 0x7F00_7F00_7F00_7F00) >> 1;
+    let quads = (pairs & 0x0000_3FFF_0000_3FFF) | (pairs & 0x3FFF_0000_3FFF_0000) >> 2;
+    (quads & 0x0FFF_FFFF) | (quads & 0x0FFF_FFFF_0000_0000) >> 4
+}
+
+/// The inverse of `gather`, for values below 2^56.
+#[inline(always)]
+fn scatter(value: u64) -> u64 {
+    let quads = (value & 0x0FFF_FFFF) | (value << 4 & 0x0FFF_FFFF_0000_0000);
+    let pairs = (quads & 0x0000_3FFF_0000_3FFF) | (quads << 2 & 0x3FFF_0000_3FFF_0000);
+    (pairs & 0x007F_007F_007F_007F) | (pairs << 1 & 0x7F00_7F00_7F00_7F00)
+}
+
+/// As `put_varint`, and faster for values of many bytes.
+#[inline(always)]
+pub(super) fn put_long_varint(out: &mut Vec<u8>, value: u64) {
+    match (value | 1).ilog2() / 7 + 1 {
+        len @ ..=8 => {
+            let more = MORE & ((1 << (8 * (len - 1))) - 1);
+            out.extend_from_slice(&(scatter(value) | more).to_le_bytes());
+            out.truncate(out.len() - (8 - len) as usize);
+        }
+        _ => put_varint(out, value),
     }
 }
 

@@ -26,7 +26,14 @@ pub(crate) fn seeded() -> Config {
 }
 
 fn records() -> impl Strategy<Value = Vec<Plain>> {
-    vec((any::<u64>(), vec(any::<u8>(), 0..200), btree_map("[a-dя]?", "[xyя]{0,3}", 0..4)), 1..12)
+    vec(
+        (
+            (any::<u64>(), 0..64).prop_map(|(bits, shift)| bits >> shift),
+            vec(any::<u8>(), 0..200),
+            btree_map("[a-dя]?", "[xyя]{0,3}", 0..4),
+        ),
+        1..12,
+    )
 }
 
 fn build(records: &[Plain]) -> BatchBuilder {
@@ -137,7 +144,11 @@ proptest! {
 
     #[test]
     fn any_range_reads_back_within_its_limit(records in records(), first in 0..12usize, limit in 0..2000usize, skip in 0..3u32) {
-        let (builder, first) = (build(&records), first % records.len());
+        let (mut builder, first) = (build(&records), first % records.len());
+        if skip == 0 {
+            // As before a resend.
+            builder.encode(0..records.len(), 0, &Pool::default());
+        }
         let count = builder.count_fitting(first..records.len(), limit);
         let request = builder.encode(first..first + count, 1 << 62, &Pool::default());
         prop_assert!(count == 1 || request.len() <= limit);

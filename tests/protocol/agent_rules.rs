@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ackline::queue::Condition;
 use ackline::transport::{Code, Inbound, Service, Status, Transport};
-use ackline::{SessionState, Stall};
+use ackline::{SessionConfig, SessionState, Stall};
 use bytes::Bytes;
 use futures::channel::mpsc::{self, UnboundedSender};
 use futures::stream::{self, BoxStream};
@@ -264,6 +264,23 @@ fn clients_that_stop_in_mid_message_do_not_keep_the_memory_from_others() {
 }
 
 #[test]
+fn clients_that_read_no_responses_do_not_keep_the_memory_from_others() {
+    let mut lab = Lab::new();
+    let whole = [hello("", None, b"").into(), batch(&[1]).into()].map(Inbound::Message);
+    let requests = stream::iter(whole).chain(stream::iter([Inbound::Arriving(16 << 20)]));
+    let mut deaf =
+        lab.agent.agent().call(SESSION, requests.map(Ok).chain(stream::pending()).boxed()).messages;
+    assert_eq!(lab.now(deaf.by_ref().take(2).count()), 2);
+    let sender = lab.sender(SessionConfig { max_record_bytes: 15 << 20, ..version(1) });
+    let receipt = sender.try_feed(vec![0; 15 << 20]).unwrap();
+    lab.pass(4 * SECOND);
+    assert_eq!(receipt.outcome(), None);
+    lab.pass(2 * SECOND);
+    assert_eq!(receipt.outcome(), Some(Ok(())));
+    assert_eq!(lab.now(deaf.try_next()).unwrap_err().code(), Code::Unavailable);
+}
+
+#[test]
 fn a_panic_in_one_call_leaves_the_others_working() {
     let mut lab = Lab::new();
     let sender = lab.sender(version(1));
@@ -343,6 +360,19 @@ fn only_idle_sessions_expire_by_the_agents_running_time_and_stay_expired() {
     lab.agent.restart().unwrap();
     lab.pass(DAY);
     assert_eq!(["idle", "returning", "live"].map(|id| last_seq_no(lab, id)), [0, 5, 5]);
+}
+
+#[test]
+fn sessions_expire_on_an_agent_that_restarts_every_few_hours() {
+    let lab = &mut Lab::new();
+    Call::open(lab, hello("old", None, b"")).0.store(lab, &[5]);
+    for _ in 0..30 {
+        lab.pass(DAY / 4);
+        let agent = lab.agent.agent();
+        lab.finish(agent.shutdown());
+        lab.agent.restart().unwrap();
+    }
+    assert_eq!(Call::open(lab, hello("old", None, b"")).1.last_seq_no, 0);
 }
 
 #[test]

@@ -99,6 +99,36 @@ fn drop_oldest_keeps_the_limit_and_reports_the_exact_gap() {
 }
 
 #[test]
+fn drop_oldest_on_a_short_disk_drops_only_when_nothing_else_can_go_and_it_helps() {
+    let mut bench = Bench::limited_to(LIMIT);
+    (bench.config.when_full, bench.config.min_free_space) = (WhenFull::DropOldest, 1_000_000);
+    let storage = bench.storage();
+    let [idle, busy] = ["idle", "busy"]
+        .map(|dir| now(Queue::open_on(&storage, dir, bench.config.clone())).unwrap());
+    (0..40).for_each(|_| append(&idle, &[&padded("", 7000)]));
+    consume(&idle, "c");
+    bench.disk.set_capacity(1_020_000 + bench.disk.used());
+    let append_in_time = |queue: &Queue| {
+        let mut appending = Box::pin(queue.append([padded("", 7000)]));
+        (0..3).any(|attempt| {
+            bench.pass_seconds(attempt);
+            (&mut appending).now_or_never().is_some()
+        })
+    };
+    assert!((0..35).all(|_| append_in_time(&busy)));
+    assert_eq!(busy.stats().counters.dropped, 0);
+    assert!((0..20).all(|_| append_in_time(&busy)));
+    let dropped = busy.stats().counters.dropped;
+    assert!(dropped > 0);
+
+    // Another program takes more of the disk than the queue could give back.
+    bench.disk.set_capacity(500_000);
+    append_in_time(&busy);
+    assert!(!append_in_time(&busy));
+    assert_eq!((busy.stats().counters.dropped, busy.condition()), (dropped, Condition::DiskFull));
+}
+
+#[test]
 fn a_batch_larger_than_the_queue_gets_in_alone() {
     let bench = Bench::limited_to(20_000);
     let queue = bench.open();

@@ -2,19 +2,37 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 
 use futures::io::{AsyncRead, AsyncWrite};
+use futures::task::{ArcWake, AtomicWaker, waker_ref};
 use pin_project::pin_project;
 use tokio::io::ReadBuf;
 
 use crate::transports::Io;
 
-#[pin_project]
-struct Compat<T>(#[pin] T);
+#[pin_project(project = CompatParts)]
+struct Compat<T>(#[pin] T, Arc<Readiness>);
+
+/// h2 tries to read whenever its task is woken, for whatever reason, and these runtimes make two
+/// system calls to learn that nothing has come. So a read waits for the socket's own wake.
+#[derive(Default)]
+struct Readiness {
+    is_drained: AtomicBool,
+    reader: AtomicWaker,
+}
+
+impl ArcWake for Readiness {
+    fn wake_by_ref(this: &Arc<Self>) {
+        this.is_drained.store(false, Ordering::SeqCst);
+        this.reader.wake();
+    }
+}
 
 pub(super) fn boxed(socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Box<dyn Io> {
-    Box::new(Compat(socket))
+    Box::new(Compat(socket, Arc::default()))
 }
 
 impl<T: AsyncRead> tokio::io::AsyncRead for Compat<T> {
@@ -23,8 +41,17 @@ impl<T: AsyncRead> tokio::io::AsyncRead for Compat<T> {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let count = ready!(self.project().0.poll_read(cx, buffer.initialize_unfilled()))?;
-        buffer.advance(count);
+        let CompatParts(socket, readiness) = self.project();
+        readiness.reader.register(cx.waker());
+        if readiness.is_drained.swap(true, Ordering::SeqCst) {
+            return Poll::Pending;
+        }
+        let waker = waker_ref(readiness);
+        let count = ready!(
+            socket.poll_read(&mut Context::from_waker(&waker), buffer.initialize_unfilled())
+        );
+        readiness.is_drained.store(false, Ordering::SeqCst);
+        buffer.advance(count?);
         Poll::Ready(Ok(()))
     }
 }

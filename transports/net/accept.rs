@@ -23,7 +23,7 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 /// A client may send a window of data before the agent can say no, and a small window is slow.
 /// So the first connections get large ones and a crowd gets small ones: (how many, bytes).
 const WINDOWS: [(usize, u32); 4] =
-    [(4, 2 << 20), (60, 256 << 10), (192, 64 << 10), (usize::MAX, 32 << 10)];
+    [(4, 1 << 20), (60, 128 << 10), (192, 64 << 10), (usize::MAX, 32 << 10)];
 
 pub(crate) struct Acceptor<R> {
     runtime: R,
@@ -66,7 +66,9 @@ impl<R: Runtime> Acceptor<R> {
         #[cfg(feature = "tls")]
         let tls = &self.tls;
         let (runtime, address, serve) = (&runtime, &address, &serve);
-        let accepted = stream::unfold(runtime.incoming(socket)?, |mut incoming| async move {
+        // `select_all` polls it only at its own wake, and not each time that a connection has one.
+        let incoming = stream::select_all([runtime.incoming(socket)?]);
+        let accepted = stream::unfold(incoming, |mut incoming| async move {
             let mut is_news = true;
             loop {
                 match incoming.next().await? {
@@ -97,7 +99,7 @@ impl<R: Runtime> Acceptor<R> {
                 socket: Watched::new(io, Arc::new(runtime.clone()), PING_INTERVAL),
                 stream_window,
                 connection_window: (stream_window * 8).max(4 << 20),
-                max_frame: (stream_window / 4).clamp(16 << 10, 256 << 10),
+                max_frame: (stream_window / 4).max(16 << 10),
             })
             .await;
             taken[tier].fetch_sub(1, Ordering::Relaxed);

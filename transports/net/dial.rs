@@ -15,7 +15,7 @@ use super::{Address, Runtime, describe};
 use crate::transport::Status;
 
 pub(crate) const CLIENT_WINDOW_BYTES: u32 = 4 << 20;
-pub(crate) const CLIENT_FRAME_BYTES: u32 = 256 << 10;
+pub(crate) const CLIENT_FRAME_BYTES: u32 = 1 << 20;
 const FIRST_PING_SECONDS: u64 = 60;
 const MAX_PING_SECONDS: u64 = 7200;
 
