@@ -19,8 +19,8 @@ use crate::transports::Address;
 use crate::wire::MAX_MESSAGE_BYTES;
 use crate::{Name, Secret};
 
-/// Less than this is a number whose unit was left out.
-const MIN_SIZE: u64 = 16 << 10;
+/// One block. Less than this is a number whose unit was left out.
+const MIN_QUEUE_SIZE: u64 = 4 << 10;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -127,8 +127,10 @@ impl ConfigFile {
         let mut config = AgentConfig::default();
         config.data_directory = self.data_directory.clone().unwrap_or(config.data_directory);
         if let Some(Size(size)) = self.max_message_size {
-            check_unit("max_message_size", size)?;
-            ensure!(size <= MAX_MESSAGE_BYTES as u64, "max_message_size goes up to 256MiB");
+            ensure!(
+                (1..=MAX_MESSAGE_BYTES as u64).contains(&size),
+                "max_message_size goes from 1 byte to 256MiB"
+            );
             config.max_message_size = size as usize;
         }
         config.max_protocol_version =
@@ -139,9 +141,6 @@ impl ConfigFile {
             QueueTable { max_queue_size: self.max_queue_size, when_full: self.when_full }
                 .over(&config.queue)?;
         queue.min_free_space = self.min_free_space.map_or(queue.min_free_space, |size| size.0);
-        if queue.min_free_space > 0 {
-            check_unit("min_free_space", queue.min_free_space)?;
-        }
         queue.session_retention =
             self.session_retention.map_or(queue.session_retention, |time| time.0);
         ensure!(!queue.session_retention.is_zero(), "session_retention must be above 0");
@@ -155,21 +154,16 @@ impl ConfigFile {
 impl QueueTable {
     fn over(&self, base: &QueueConfig) -> anyhow::Result<QueueConfig> {
         let max_size = self.max_queue_size.map_or(base.max_size, |size| size.0);
-        check_unit("max_queue_size", max_size)?;
+        ensure!(
+            max_size >= MIN_QUEUE_SIZE,
+            "max_queue_size is {max_size} bytes, and the least is 4KiB: give a unit, as in \"10GiB\""
+        );
         let when_full = self.when_full.map_or(base.when_full, |policy| match policy {
             Policy::Wait => WhenFull::Wait,
             Policy::DropOldest => WhenFull::DropOldest,
         });
         Ok(QueueConfig { max_size, when_full, ..base.clone() })
     }
-}
-
-fn check_unit(key: &str, bytes: u64) -> anyhow::Result<()> {
-    ensure!(
-        bytes >= MIN_SIZE,
-        "{key} is {bytes} bytes, and the least is 16KiB: give a unit, as in \"64MiB\" or \"10GiB\""
-    );
-    Ok(())
 }
 
 /// No shell reads the file, so `~` would be a folder of that name.

@@ -36,9 +36,7 @@ fn a_mistake_in_the_file_is_named_and_no_secret_is_shown() {
         ("[[forward]]\nqueue = 'q'\nnkey_file = '~/key'", "starts with ~"),
         ("[[forward]]\nqueue = 'q'\ntls.ca = '~/ca.pem'", "starts with ~"),
         ("max_queue_size = 10", "\"10GiB\""),
-        ("[queues.a]\nmax_queue_size = 16383", "the least is 16KiB"),
-        ("min_free_space = 1", "the least is 16KiB"),
-        ("max_message_size = 16", "the least is 16KiB"),
+        ("[queues.a]\nmax_queue_size = 4095", "the least is 4KiB"),
         ("[forward]\nqueue = 'q'", "write [[forward]]"),
         ("session_retention = 7", "\"7days\""),
     ] {
