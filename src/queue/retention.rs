@@ -127,14 +127,20 @@ impl Writer {
         self.publish_condition(None);
     }
 
-    /// On a short disk, records are dropped only if nothing else can go and it will help.
+    /// On a short disk, records are dropped only if nothing else can go and it will help. Says
+    /// whether there is more room now.
     fn drop_for(&mut self, needed: u64) -> bool {
-        let Retention { on_disk, deficit, dropped_in_vain, .. } = self.retention;
-        if needed <= on_disk {
+        if needed <= self.retention.on_disk {
             return self.delete_oldest(WhenFull::DropOldest);
         }
-        let can_help = self.shared.view.lock().bytes() >= deficit + (needed - on_disk).min(BLOCK);
         let others_can = self.others().any(|other| other.has_committed_segment());
+        // One of them may just have given up its last.
+        self.measure_room();
+        let Retention { on_disk, deficit, dropped_in_vain, .. } = self.retention;
+        if needed <= on_disk {
+            return true;
+        }
+        let can_help = self.shared.view.lock().bytes() > deficit;
         if dropped_in_vain || others_can || !can_help || !self.delete_oldest(WhenFull::DropOldest) {
             return false;
         }

@@ -21,9 +21,12 @@ fn three_batches() -> (Bench, Queue) {
     (bench, queue)
 }
 
-/// A payload is the end of its frame.
 fn frame_ends(bench: &Bench) -> [usize; 3] {
-    ["<b>", "<d>", "<e>"].map(|last| bench.locate(last).1 + last.len())
+    let (bytes, mut end) = (bench.disk.read(&bench.segments()[0]).unwrap(), 0);
+    [(); 3].map(|()| {
+        end += 48 + u32::from_le_bytes(bytes[end + 8..end + 12].try_into().unwrap()) as usize;
+        end
+    })
 }
 
 /// Ten records of which two fill a segment.
