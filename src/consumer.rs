@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use async_trait::async_trait;
-use futures::stream::{BoxStream, Stream, StreamExt};
+use futures::stream::{self, BoxStream, Stream, StreamExt};
 
 use crate::queue::QueueError;
 use crate::transport::{Code, Status};
@@ -17,9 +17,12 @@ use crate::{Entry, Gap, GapCause, InvalidName, Record};
 /// waits for more. After an error it has ended. Cancelling a poll loses nothing.
 #[must_use = "streams do nothing unless polled"]
 pub struct Reader {
-    source: Option<Pieces>,
+    source: Pieces,
     pieces: std::vec::IntoIter<v1::Piece>,
-    run: Option<OpenRun>,
+    pager: Option<Pager>,
+    page: Option<Arc<Page>>,
+    next_row: usize,
+    max_record_size: u64,
     position: u64,
     end_at_open: u64,
     stop_at: u64,
@@ -69,19 +72,15 @@ pub(crate) trait Commit: Send + Sync {
     async fn commit(&self, position: u64) -> Result<(), ReadError>;
 }
 
-struct OpenRun {
-    pager: Pager,
-    page: Option<Arc<Page>>,
-    next_row: usize,
-    max_record_size: u64,
-}
-
 impl Reader {
     pub(crate) fn new(opened: &v1::Opened, source: Pieces) -> Self {
         Self {
-            source: Some(source),
+            source,
             pieces: Vec::new().into_iter(),
-            run: None,
+            pager: None,
+            page: None,
+            next_row: 0,
+            max_record_size: 0,
             position: opened.start,
             end_at_open: opened.end,
             stop_at: u64::MAX,
@@ -110,31 +109,40 @@ impl Reader {
         self.queue_id
     }
 
-    #[inline]
-    fn next_buffered(&mut self) -> Result<Option<Entry>, Malformed> {
+    /// Makes the next entry ready: in `page`, or as the gap that it returns.
+    fn poll_refill(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Gap>, ReadError>> {
+        let malformed = |Malformed(cause)| ReadError::Malformed(cause);
         loop {
-            if let Some(run) = &mut self.run
-                && let Some(entry) = run.next_entry()?
-            {
-                return Ok(Some(entry));
+            let next_page =
+                self.pager.as_mut().map(Pager::next_page).transpose().map_err(malformed)?;
+            (self.page, self.next_row) = (next_page.flatten().map(Arc::new), 0);
+            if self.page.is_some() {
+                return Poll::Ready(Ok(None));
             }
-            self.run = None;
+            self.pager = None;
             match self.pieces.next().map(|piece| piece.piece) {
-                None => return Ok(None),
-                Some(None) => return Err(Malformed("a piece is of an unknown kind")),
-                Some(Some(Piece::Gap(gap))) => return Ok(Some(Entry::Gap(gap.into()))),
+                Some(None) => Err(ReadError::Malformed("a piece is of an unknown kind"))?,
+                Some(Some(Piece::Gap(gap))) => return Poll::Ready(Ok(Some(gap.into()))),
                 Some(Some(Piece::Run(run))) => {
-                    let max_record_size = run.max_record_size;
-                    let pager = Pager::new(run)?;
-                    self.run = Some(OpenRun { pager, page: None, next_row: 0, max_record_size });
+                    self.max_record_size = run.max_record_size;
+                    self.pager = Some(Pager::new(run).map_err(malformed)?);
+                }
+                None => {
+                    let pieces = ready!(self.source.poll_next_unpin(cx));
+                    self.pieces = pieces.ok_or(ReadError::Queue(QueueError::Closed))??.into_iter();
                 }
             }
         }
     }
 
+    fn yield_gap(&mut self, gap: Gap) -> Poll<Option<Result<Entry, ReadError>>> {
+        self.position = gap.to.saturating_add(1);
+        Poll::Ready(Some(Ok(Entry::Gap(gap))))
+    }
+
     fn fail(&mut self, error: ReadError) -> Poll<Option<Result<Entry, ReadError>>> {
         self.stop_at = 0;
-        self.source = None;
+        self.source = stream::empty().boxed();
         Poll::Ready(Some(Err(error)))
     }
 }
@@ -144,42 +152,31 @@ impl Stream for Reader {
 
     #[inline]
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        while self.position < self.stop_at {
-            match self.next_buffered() {
-                Ok(Some(entry)) => {
-                    self.position = entry.offset().saturating_add(1);
-                    return Poll::Ready(Some(Ok(entry)));
+        let this = &mut *self;
+        while this.position < this.stop_at {
+            // All but one entry in thousands take this way, so it builds nothing but its result.
+            if let Some(page) = &this.page
+                && let Some(row) = page.rows.get(this.next_row)
+            {
+                let (index, offset) = (this.next_row, page.first_offset + this.next_row as u64);
+                this.next_row += 1;
+                if row.payload.range().len() as u64 > this.max_record_size {
+                    return this.yield_gap(Gap {
+                        from: offset,
+                        to: offset,
+                        cause: GapCause::Oversized,
+                    });
                 }
-                Ok(None) => {}
-                Err(Malformed(cause)) => return self.fail(ReadError::Malformed(cause)),
+                this.position = offset + 1;
+                return Poll::Ready(Some(Ok(Entry::Record(Record::new(page.clone(), index)))));
             }
-            let Some(source) = &mut self.source else { break };
-            match ready!(source.poll_next_unpin(cx)) {
-                Some(Ok(pieces)) => self.pieces = pieces.into_iter(),
-                Some(Err(error)) => return self.fail(error),
-                None => self.source = None,
+            match ready!(this.poll_refill(cx)) {
+                Ok(None) => {}
+                Ok(Some(gap)) => return this.yield_gap(gap),
+                Err(error) => return this.fail(error),
             }
         }
         Poll::Ready(None)
-    }
-}
-
-impl OpenRun {
-    #[inline]
-    fn next_entry(&mut self) -> Result<Option<Entry>, Malformed> {
-        if self.page.as_ref().is_none_or(|page| self.next_row == page.rows.len()) {
-            self.page = self.pager.next_page()?.map(Arc::new);
-            self.next_row = 0;
-        }
-        let Some(page) = &self.page else { return Ok(None) };
-        let record = Record::new(page.clone(), self.next_row);
-        self.next_row += 1;
-        if record.payload().len() as u64 > self.max_record_size {
-            let offset = record.offset();
-            let gap = Gap { from: offset, to: offset, cause: GapCause::Oversized };
-            return Ok(Some(Entry::Gap(gap)));
-        }
-        Ok(Some(Entry::Record(record)))
     }
 }
 
