@@ -18,6 +18,9 @@ use crate::sync::Lock;
 
 const MAX_THREADS: usize = 32;
 const LINGER: Duration = Duration::from_millis(500);
+/// While jobs follow each other this closely, a thread stays awake for the next. Waking it would
+/// add a third to the time of a single record.
+const BRISK: Duration = Duration::from_micros(300);
 
 /// A piece of blocking work.
 pub type Job = Box<dyn FnOnce() + Send>;
@@ -105,11 +108,12 @@ impl Threads {
 impl Crew {
     fn work(&self) {
         let mut board = self.board.lock();
-        let mut idle_since = Instant::now();
+        let (mut idle_since, mut is_brisk) = (Instant::now(), false);
         loop {
             let now = Instant::now();
             let due = board.timed.first_entry().filter(|entry| entry.key().0 <= now);
             if let Some(job) = due.map(|entry| entry.remove()).or_else(|| board.ready.pop_front()) {
+                is_brisk = now - idle_since < BRISK;
                 board.idle -= 1;
                 drop(board);
                 // The panic hook has reported it, and the job's waiter sees its channel close.
@@ -117,6 +121,12 @@ impl Crew {
                 idle_since = Instant::now();
                 board = self.board.lock();
                 board.idle += 1;
+                continue;
+            }
+            if is_brisk && now - idle_since < BRISK {
+                drop(board);
+                std::thread::yield_now();
+                board = self.board.lock();
                 continue;
             }
             let next_due = board.timed.keys().next().map(|key| key.0);

@@ -18,8 +18,9 @@ use crate::clock::Clock;
 use crate::sync::Lock;
 use crate::threads::{Job, Threads, Workers};
 
-/// For records between the network and the disk, in all queues together.
-pub(super) const MEMORY_BUDGET: u64 = 17 << 20;
+/// For records between the network and the disk, in all queues together. A larger message gets
+/// in alone.
+pub(super) const MEMORY_BUDGET: u64 = 12 << 20;
 /// For messages that arrive slowly, which would otherwise keep the fast ones waiting.
 const SLOW_MEMORY_BUDGET: u64 = 48 << 20;
 

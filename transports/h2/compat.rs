@@ -13,6 +13,9 @@ use tokio::io::ReadBuf;
 
 use crate::transports::Io;
 
+/// What a read may fill is zeroed first, and a socket seldom has more than this.
+const MAX_READ_BYTES: usize = 256 << 10;
+
 #[pin_project(project = CompatParts)]
 struct Compat<T>(#[pin] T, Arc<Readiness>);
 
@@ -47,9 +50,10 @@ impl<T: AsyncRead> tokio::io::AsyncRead for Compat<T> {
             return Poll::Pending;
         }
         let waker = waker_ref(readiness);
-        let count = ready!(
-            socket.poll_read(&mut Context::from_waker(&waker), buffer.initialize_unfilled())
-        );
+        let count = ready!(socket.poll_read(
+            &mut Context::from_waker(&waker),
+            buffer.initialize_unfilled_to(buffer.remaining().min(MAX_READ_BYTES))
+        ));
         readiness.is_drained.store(false, Ordering::SeqCst);
         buffer.advance(count?);
         Poll::Ready(Ok(()))

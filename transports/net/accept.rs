@@ -23,7 +23,7 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 /// A client may send a window of data before the agent can say no, and a small window is slow.
 /// So the first connections get large ones and a crowd gets small ones: (how many, bytes).
 const WINDOWS: [(usize, u32); 4] =
-    [(4, 1 << 20), (60, 128 << 10), (192, 64 << 10), (usize::MAX, 32 << 10)];
+    [(4, 1 << 20), (124, 128 << 10), (128, 64 << 10), (usize::MAX, 32 << 10)];
 
 pub(crate) struct Acceptor<R> {
     runtime: R,
@@ -99,7 +99,7 @@ impl<R: Runtime> Acceptor<R> {
                 socket: Watched::new(io, Arc::new(runtime.clone()), PING_INTERVAL),
                 stream_window,
                 connection_window: (stream_window * 8).max(4 << 20),
-                max_frame: (stream_window / 4).max(16 << 10),
+                max_frame: (stream_window / 2).min(256 << 10),
             })
             .await;
             taken[tier].fetch_sub(1, Ordering::Relaxed);
