@@ -257,7 +257,8 @@ fn clients_that_stop_in_mid_message_do_not_keep_the_memory_from_others() {
     }
     let sender = lab.sender(version(1));
     let receipt = sender.try_feed("small").unwrap();
-    lab.pass(5 * SECOND);
+    // Each of the three takes the whole budget for one heartbeat.
+    lab.pass(6 * SECOND);
     assert_eq!(receipt.outcome(), Some(Ok(())));
     lab.pass(70 * SECOND);
     assert_eq!(lab.queue("default").stats().sessions.len(), 1);
