@@ -123,8 +123,8 @@ pub(super) fn recover(
         };
         cursor.now.lock().slot = slot;
         // After a failed sync the cache may show a commit that the disk lacks. On a full disk the
-        // queue must open all the same.
-        match cursor.write(storage, &mut cursor.pen.lock(), slot, false) {
+        // queue must open all the same. A block that is the only valid one is not touched.
+        match cursor.write(storage, &mut cursor.pen.lock(), slot, newest.is_none()) {
             Err(error) if error.io_kind() != Some(ErrorKind::StorageFull) => return Err(error),
             _ => {}
         }
@@ -250,7 +250,7 @@ impl Cursor {
     ) -> Result<(), QueueError> {
         pen.generation = pen.generation.saturating_add(1);
         let slot = Slot { generation: pen.generation, ..slot };
-        let (first, count) = if both || pen.unsettled { (0, 2) } else { (pen.next_block, 1) };
+        let (first, count) = if both { (0, 2) } else { (pen.next_block, 1) };
         let mut blocks = Blocks::new(&storage.pool, count * BLOCK_BYTES);
         blocks.bytes().chunks_mut(BLOCK_BYTES).for_each(|block| slot.write(block));
 

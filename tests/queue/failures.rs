@@ -104,3 +104,19 @@ fn a_consumer_that_could_not_be_made_does_not_turn_up_later_behind_deleted_recor
     }
     assert!(consume(&bench.open(), "late").iter().all(|entry| entry == "a"));
 }
+
+#[test]
+fn mending_a_torn_cursor_does_not_put_its_last_commit_at_risk() {
+    let bench = Bench::new(0);
+    let queue = bench.open();
+    for record in ["a", "b", "c"] {
+        append(&queue, &[record]);
+        consume(&queue, "c");
+    }
+    bench.disk.edit("q/c.cursor".as_ref(), |bytes| bytes[..48].fill(1));
+    let torn = bench.disk.read("q/c.cursor".as_ref()).unwrap();
+    assert_eq!(bench.open().stats().consumers[0].position, 3);
+    let mended = bench.disk.read("q/c.cursor".as_ref()).unwrap();
+    assert!(mended[4096..] == torn[4096..], "the only valid block was written again");
+    assert_eq!(bench.verify(), []);
+}
