@@ -39,7 +39,7 @@ pub(crate) struct Node {
 }
 
 /// Runs each disk job a little later, so that jobs and tasks interleave.
-struct SlowWorkers(Arc<Node>, Mount);
+struct SlowWorkers(Arc<Node>);
 
 impl Workers for SlowWorkers {
     fn run(&self, job: Job) {
@@ -48,12 +48,11 @@ impl Workers for SlowWorkers {
     }
 
     fn run_after(&self, delay: Duration, job: Job) {
-        let (node, mount) = (self.0.clone(), self.1.clone());
+        // The jobs of a dead process still run, to free its memory. They cannot reach the disk.
+        let node = self.0.clone();
         let job = move || {
-            if !mount.is_dead() {
-                job();
-                node.look();
-            }
+            job();
+            node.look();
         };
         self.0.world.clock.run_after(delay, Box::new(job));
     }
@@ -116,7 +115,7 @@ impl Node {
 
     async fn live(self: Arc<Self>, mount: Mount, companion: Companion) {
         let clock = self.world.clock.clone();
-        let storage = Storage::new(mount.clone(), SlowWorkers(self.clone(), mount), clock.clone());
+        let storage = Storage::new(mount, SlowWorkers(self.clone()), clock.clone());
         let before = self.disk.operations();
         let Ok(agent) = Agent::open_on(storage, self.config.clone(), clock).await else {
             return self.kill();
@@ -133,6 +132,7 @@ impl Node {
     pub(crate) fn autopsy(&self) -> (Storage, Agent, Queue) {
         self.agent.lock().unwrap().take();
         self.disk.lose_power();
+        self.world.run_out_the_clock();
         let clock = ackline::testing::ManualClock::default();
         let storage = Storage::new(self.disk.mount(), clock.clone(), clock.clone());
         let agent = Agent::open_on(storage.clone(), self.config.clone(), clock)

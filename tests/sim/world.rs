@@ -125,14 +125,19 @@ impl World {
                 "no progress after healing"
             );
         };
-        // Tasks and timers refer to the world, and would leak.
+        // Tasks refer to the world, and would leak.
         while let Some(task) = self.take_any_task() {
             drop(task);
         }
-        while let Some(wait) = self.clock.until_next_timer() {
+        outcome
+    }
+
+    /// Timers refer to the world too.
+    pub(crate) fn run_out_the_clock(&self) {
+        for _ in 0..MAX_POLLS_AT_ONCE {
+            let Some(wait) = self.clock.until_next_timer() else { break };
             self.clock.advance(wait);
         }
-        outcome
     }
 
     fn take_any_task(&self) -> Option<BoxFuture<'static, ()>> {
