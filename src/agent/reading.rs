@@ -38,6 +38,11 @@ pub(super) fn serve(
             return Err(changed("lost its last records"));
         }
 
+        if let Some(lease) = opened.lease.filter(|_| request.committed > 0) {
+            // Else a consumer at the end of a full queue would hold it, with nothing left to commit.
+            queue.commit(&Name::new(&request.consumer)?, lease, request.committed).await?;
+        }
+
         let pool = Pool::default();
         let first = wire::encode(&v1::ReadResponse { opened: Some(opened), pieces: Vec::new() });
         let rest = pieces.err_into().map_ok(move |pieces| {

@@ -116,15 +116,9 @@ pub(super) fn recover(
             );
         }
         let slot = newest.unwrap_or(Slot { position: first_offset, ..Slot::default() });
-        *cursor.pen.lock() = Pen {
-            generation: slot.generation,
-            next_block: u64::from(slots[0] == newest),
-            unsettled: slots.contains(&None),
-        };
         cursor.now.lock().slot = slot;
-        // After a failed sync the cache may show a commit that the disk lacks. On a full disk the
-        // queue must open all the same. A block that is the only valid one is not touched.
-        match cursor.write(storage, &mut cursor.pen.lock(), slot, newest.is_none()) {
+        // On a full disk the queue must open all the same.
+        match cursor.settle(storage, slots, newest) {
             Err(error) if error.io_kind() != Some(ErrorKind::StorageFull) => return Err(error),
             _ => {}
         }
@@ -226,6 +220,25 @@ impl Cursor {
     pub(super) fn close(&self) {
         let _pen = self.pen.lock();
         self.now.lock().closed = true;
+    }
+
+    /// The cache may show a commit that the disk lacks. It is written again as it is, which cannot
+    /// tear it, and only then may the other block be touched.
+    fn settle(
+        &self,
+        storage: &Storage,
+        slots: [Option<Slot>; 2],
+        newest: Option<Slot>,
+    ) -> Result<(), QueueError> {
+        let pen = &mut *self.pen.lock();
+        let Some(slot) = newest else { return self.write(storage, pen, self.slot(), true) };
+        *pen = Pen {
+            generation: slot.generation.saturating_sub(1),
+            next_block: u64::from(slots[0] != newest),
+            unsettled: false,
+        };
+        self.write(storage, pen, slot, false)?;
+        if slots.contains(&None) { self.write(storage, pen, slot, false) } else { Ok(()) }
     }
 
     /// Writes both blocks, so that damage to one cannot bring back a later position.

@@ -1,6 +1,7 @@
 //! The handle from which remote readers and consumers are opened.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use async_trait::async_trait;
 
@@ -27,6 +28,7 @@ pub struct Client {
 struct RemoteCommit {
     control: Control,
     template: v1::Commit,
+    committed: Arc<AtomicU64>,
 }
 
 impl Client {
@@ -68,9 +70,13 @@ impl Client {
             consumer: consumer.clone(),
             ..Default::default()
         };
-        let (reader, lease) = self.open(request).await?;
+        let committed = Arc::<AtomicU64>::default();
+        let (reader, lease) = self.open(request, committed.clone()).await?;
         let template = v1::Commit { queue, consumer, lease, position: 0 };
-        Ok(Consumer::new(reader, RemoteCommit { control: Control::new(self.clone()), template }))
+        Ok(Consumer::new(
+            reader,
+            RemoteCommit { control: Control::new(self.clone()), template, committed },
+        ))
     }
 
     /// Reads from an offset, or from the oldest record, and leaves no trace. Cancelling it
@@ -82,7 +88,7 @@ impl Client {
     ) -> Result<Reader, ReadError> {
         let request =
             v1::ReadRequest { queue: Name::new(queue)?.to_string(), from, ..Default::default() };
-        Ok(self.open(request).await?.0)
+        Ok(self.open(request, Arc::default()).await?.0)
     }
 
     /// Repeats `attempt` for as long as it fails in a way that `is_passing`.
@@ -109,13 +115,18 @@ impl Client {
     async fn open(
         &self,
         mut request: v1::ReadRequest,
+        committed: Arc<AtomicU64>,
     ) -> Result<(Reader, Option<v1::Lease>), ReadError> {
         request.credential = self.secret.expose().to_owned();
         let is_passing =
             |error: &ReadError| self.waits && (error.is_transient() || is_missing(error));
         let call = self.retry(is_passing, || stream::open(self, &request)).await?;
         let opened = call.opened;
-        Ok((Reader::new(&opened, stream::follow(self.clone(), request, call)), opened.lease))
+        committed.store(opened.start, Ordering::Relaxed);
+        Ok((
+            Reader::new(&opened, stream::follow(self.clone(), request, call, committed)),
+            opened.lease,
+        ))
     }
 }
 
@@ -128,6 +139,8 @@ impl Commit for RemoteCommit {
     async fn commit(&self, position: u64) -> Result<(), ReadError> {
         let command = || Command::Commit(v1::Commit { position, ..self.template.clone() });
         let attempt = || self.control.execute(command());
-        self.control.client().retry(ReadError::is_transient, attempt).await.map(drop)
+        self.control.client().retry(ReadError::is_transient, attempt).await?;
+        self.committed.fetch_max(position, Ordering::Relaxed);
+        Ok(())
     }
 }

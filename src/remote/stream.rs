@@ -1,5 +1,8 @@
 //! A `Read` call that is opened again where it broke off.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 
@@ -24,6 +27,7 @@ struct Follower {
     request: v1::ReadRequest,
     responses: Responses,
     backoff: Backoff,
+    committed: Arc<AtomicU64>,
 }
 
 pub(super) async fn open(
@@ -37,11 +41,21 @@ pub(super) async fn open(
     Ok(ReadCall { opened, responses })
 }
 
-pub(super) fn follow(client: Client, request: v1::ReadRequest, call: ReadCall) -> Pieces {
+pub(super) fn follow(
+    client: Client,
+    request: v1::ReadRequest,
+    call: ReadCall,
+    committed: Arc<AtomicU64>,
+) -> Pieces {
     let ReadCall { opened, responses } = call;
     let request = v1::ReadRequest { from: Some(opened.start), resumes: Some(opened), ..request };
-    let follower =
-        Follower { backoff: Backoff::standard(&*client.clock), client, request, responses };
+    let follower = Follower {
+        backoff: Backoff::standard(&*client.clock),
+        client,
+        request,
+        responses,
+        committed,
+    };
     stream::try_unfold(follower, |mut follower| async {
         Ok(Some((follower.next().await?, follower)))
     })
@@ -71,9 +85,12 @@ impl Follower {
             }
             self.responses = stream::empty().boxed();
             clock::sleep_for(&*self.client.clock, self.backoff.next_delay()).await;
-            let (client, request) = (&self.client, &self.request);
-            self.responses =
-                client.retry(ReadError::is_transient, || open(client, request)).await?.responses;
+            let (client, request, committed) = (&self.client, &self.request, &self.committed);
+            let reopen = || async {
+                let committed = committed.load(Ordering::Relaxed);
+                open(client, &v1::ReadRequest { committed, ..request.clone() }).await
+            };
+            self.responses = client.retry(ReadError::is_transient, reopen).await?.responses;
         }
     }
 }

@@ -96,6 +96,20 @@ fn a_stream_from_before_a_seek_cannot_undo_it_after_a_restart() {
 }
 
 #[test]
+fn a_stream_that_reconnects_mends_a_lost_cursor_with_its_last_commit() {
+    let lab = &mut Lab::new();
+    append(lab, &["a"]);
+    let mut consumer = open(lab);
+    next(lab, &mut consumer).unwrap();
+    lab.now(consumer.commit()).unwrap();
+    lab.agent.disk().delete("ackline-data/q/c.cursor".as_ref());
+    lab.agent.restart().unwrap();
+    append(lab, &["b"]);
+    assert_eq!(next(lab, &mut consumer).unwrap(), "b");
+    assert_eq!(lab.queue("q").stats().consumers[0].position, 1);
+}
+
+#[test]
 fn a_queue_that_was_wiped_ends_the_stream_instead_of_skipping() {
     let lab = &mut Lab::new();
     append(lab, &["a"]);

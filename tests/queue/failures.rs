@@ -3,7 +3,7 @@
 use ackline::queue::{Condition, QueueError};
 use futures::FutureExt;
 
-use crate::bench::{Bench, append, consume, now, padded, read_all};
+use crate::bench::{Bench, DIR, append, consume, now, padded, read_all};
 
 #[test]
 fn a_batch_whose_sync_failed_is_not_acknowledged_shown_or_taken_for_stored() {
@@ -103,6 +103,25 @@ fn a_consumer_that_could_not_be_made_does_not_turn_up_later_behind_deleted_recor
         consume(&queue, "c");
     }
     assert!(consume(&bench.open(), "late").iter().all(|entry| entry == "a"));
+}
+
+#[test]
+fn starts_that_die_before_their_sync_do_not_put_a_commit_at_risk() {
+    for seed in 0..300 {
+        let bench = Bench::new(seed);
+        let queue = bench.open();
+        append(&queue, &["a"]);
+        consume(&queue, "c");
+        for _ in 0..3 {
+            bench.disk.kill();
+            bench.disk.fail_syncs(1);
+            assert!(
+                now(ackline::Queue::open_on(&bench.storage(), DIR, bench.config.clone())).is_err()
+            );
+        }
+        bench.disk.lose_power();
+        assert_eq!(bench.open().stats().consumers[0].position, 1);
+    }
 }
 
 #[test]
