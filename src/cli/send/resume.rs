@@ -13,7 +13,7 @@ pub(super) fn resume_at(file: &mut Tracked, last_seq_no: u64, hub: &Hub) -> bool
     let is_line_start = || file.open().and_then(|open| starts_line(&open, last_seq_no));
     let marks = file.bookmark.marks;
     let (name, from) = (file.bookmark.name.display(), marks.acknowledged);
-    // A power loss has taken the latest marks, and perhaps the end of the file with them.
+    // The marks are from a backup, or more was sent under another address of this agent.
     if last_seq_no > marks.offered && !is_line_start().unwrap_or(true) {
         hub.warn(format_args!(
             "{name} does not hold what the agent has of it: \

@@ -216,6 +216,9 @@ impl Schedule<'_> {
         }
         marks.offered = marks.offered.max(extent.until);
         self.roster.store.save(&mut file.slot, &file.bookmark)?;
+        // A power loss may take these lines from the file. The fingerprint then has to show it, or
+        // the lines written in their place would pass for sent.
+        self.roster.store.sync(&mut file.slot)?;
         file.turns.is_busy = true;
         self.large.extend(is_large.then_some(serial));
         let (name, is_first) = (file.bookmark.name.clone(), file.turns.examined.until == 0);

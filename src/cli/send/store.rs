@@ -175,7 +175,8 @@ impl Store {
         if slot.is_synced {
             return Ok(());
         }
-        sync_path(&self.path(&slot.key)).with_context(|| failure(&self.folder))?;
+        let synced = File::open(self.path(&slot.key)).and_then(|file| file.sync_data());
+        synced.with_context(|| failure(&self.folder))?;
         if !self.is_folder_synced {
             sync_path(&self.folder).with_context(|| failure(&self.folder))?;
         }
