@@ -15,11 +15,11 @@ pub struct ForwarderStats {
     pub consumer: Name,
     /// Where it sends to, with no credential in it.
     pub destination: String,
-    /// Entries that the far side has acknowledged since the agent started.
+    /// Entries that the far side has acknowledged since the forwarder started.
     pub forwarded: u64,
-    /// Records put in the dead-letter queue since the agent started.
+    /// Records put in the dead-letter queue since the forwarder started.
     pub dead_lettered: u64,
-    /// Failures since the agent started.
+    /// Failures since the forwarder started.
     pub errors: u64,
     /// The last of them, which stays after it has passed.
     pub last_error: Option<String>,

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use async_signal::{Signal, Signals};
+use futures::channel::mpsc::{self, UnboundedSender};
 use futures::future::{FusedFuture, select, try_join, try_join_all};
 use futures::stream::{SelectAll, select_all};
 use futures::{FutureExt, StreamExt, select_biased};
@@ -16,8 +17,9 @@ use tracing::level_filters::LevelFilter;
 
 use super::config::ConfigFile;
 use super::connect::secret_from_environment;
+use super::forward::Forwarders;
 use super::runtime::Stack;
-use super::{forward, http, logging, memory, tls};
+use super::{http, logging, memory, tls};
 use crate::agent::{Access, Agent};
 use crate::clock::sleep_for;
 use crate::transports::{Address, ServerTls};
@@ -31,7 +33,7 @@ const LAST_WORDS: Duration = Duration::from_millis(50);
 #[derive(clap::Args)]
 #[command(
     after_help = "Flags override the file. The shared secret is read from ACKLINE_SECRET, else from the file.\n\
-                        SIGTERM stops the agent. SIGHUP reloads its certificates and the file's credentials."
+                        SIGTERM stops the agent. SIGHUP reloads its certificates, and the file's credentials and forwarders."
 )]
 pub(super) struct Args {
     /// Where the queues are kept [default: ./ackline-data]
@@ -113,7 +115,9 @@ impl Setup {
         let data_directory = config.data_directory.clone();
         let agent = Agent::open_on(memory::trimming_storage(), config, clock.clone()).await?;
 
-        let forwarding = forward::start(&agent, &file.forward, self.stack).await?;
+        let (reloaded, successors) = mpsc::unbounded();
+        let forwarding =
+            Forwarders::new(&agent, &file.forward, self.stack)?.run(successors).map(Ok);
         let api = http::start(&agent, &self.http, self.tls.clone(), self.auth_is_off)?;
         let mut listeners = Vec::new();
         for address in &self.grpc {
@@ -125,7 +129,7 @@ impl Setup {
 
         let mut side_jobs = pin!(try_join(api, forwarding).fuse());
         let mut listening = pin!(try_join_all(listeners).fuse());
-        let mut stopped = pin!(self.until_stopped(&agent, &mut signals).fuse());
+        let mut stopped = pin!(self.until_stopped(&agent, &mut signals, &reloaded).fuse());
         loop {
             select_biased! {
                 () = stopped => break,
@@ -143,11 +147,16 @@ impl Setup {
         Ok(())
     }
 
-    async fn until_stopped(&self, agent: &Agent, signals: &mut SelectAll<Signals>) {
+    async fn until_stopped(
+        &self,
+        agent: &Agent,
+        signals: &mut SelectAll<Signals>,
+        reloaded: &UnboundedSender<Forwarders>,
+    ) {
         while let Some(Ok(Signal::Hup)) = signals.next().await {
-            match self.reload(agent) {
+            match self.reload(agent, reloaded) {
                 Ok(()) => tracing::info!(
-                    "certificates and credentials are reloaded; other settings take a restart"
+                    "certificates, credentials and forwarders are reloaded; other settings take a restart"
                 ),
                 Err(error) => tracing::error!("nothing is reloaded: {error:#}"),
             }
@@ -156,7 +165,7 @@ impl Setup {
         agent.shutdown().await;
     }
 
-    fn reload(&self, agent: &Agent) -> anyhow::Result<()> {
+    fn reload(&self, agent: &Agent, reloaded: &UnboundedSender<Forwarders>) -> anyhow::Result<()> {
         let file = self.args.load_file()?;
         ensure!(
             self.args.turns_auth_off(&file) == self.auth_is_off,
@@ -169,10 +178,13 @@ impl Setup {
         );
         let files = self.args.tls.over(&file.tls)?;
         ensure!(files.is_some() == self.tls.is_some(), "turning TLS on or off takes a restart");
+        let forwarders = Forwarders::new(agent, &file.forward, self.stack)?;
         if let Some((tls, files)) = self.tls.as_ref().zip(files) {
             tls.reload(&files)?;
         }
         agent.set_access(access);
+        // Nobody takes them if the agent is stopping.
+        drop(reloaded.unbounded_send(forwarders));
         Ok(())
     }
 

@@ -5,9 +5,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::channel::mpsc::UnboundedReceiver;
+use futures::future::{BoxFuture, join};
 use futures::stream::{FuturesUnordered, StreamExt};
+use futures::{FutureExt, select_biased};
 use serde::Deserialize;
 
 use super::config::{Credential, Parsed};
@@ -57,18 +58,33 @@ enum Login {
     Token(Secret),
 }
 
-/// Checks the tables. The future runs the forwarders, and ends once they have seen the agent stop.
-pub(super) async fn start(
-    agent: &Agent,
-    tables: &[ForwardTable],
-    stack: Stack,
-) -> anyhow::Result<BoxFuture<'static, anyhow::Result<()>>> {
-    let (running, mut taken) = (FuturesUnordered::new(), BTreeSet::new());
-    for (index, table) in tables.iter().enumerate() {
-        let forwarder = table.forwarder(agent, stack, &mut taken);
-        running.push(forwarder.with_context(|| format!("[[forward]] table {}", index + 1))?);
+/// A forwarder for each table. They end once they have seen the agent stop.
+pub(super) struct Forwarders(BoxFuture<'static, ()>);
+
+impl Forwarders {
+    /// Checks the tables, and starts nothing.
+    pub(super) fn new(
+        agent: &Agent,
+        tables: &[ForwardTable],
+        stack: Stack,
+    ) -> anyhow::Result<Self> {
+        let (all, mut taken) = (FuturesUnordered::new(), BTreeSet::new());
+        for (index, table) in tables.iter().enumerate() {
+            let forwarder = table.forwarder(agent, stack, &mut taken);
+            all.push(forwarder.with_context(|| format!("[[forward]] table {}", index + 1))?);
+        }
+        Ok(Self(join(all.collect::<()>(), agent.stopping()).map(drop).boxed()))
     }
-    Ok(running.collect::<()>().map(Ok).boxed())
+
+    /// Each successor takes the place of those that run, and goes on where the far sides stand.
+    pub(super) async fn run(mut self, mut successors: UnboundedReceiver<Self>) {
+        loop {
+            select_biased! {
+                next = successors.select_next_some() => self = next,
+                () = (&mut self.0).fuse() => return,
+            }
+        }
+    }
 }
 
 impl ForwardTable {

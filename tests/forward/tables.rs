@@ -24,6 +24,29 @@ fn an_agent_spools_for_another_that_is_away_over_either_transport() {
 }
 
 #[test]
+fn sighup_adds_a_table_renews_its_secret_and_keeps_it_if_the_file_is_bad() {
+    let (far, mut near) =
+        (AgentProcess::start(&[], "users.host = 'new'"), AgentProcess::start(&[], ""));
+    let reload = |secret: &str, answer: &str| {
+        let table = format!("[[forward]]\nqueue = 'default'\nagent = '{}'\n{secret}", far.address);
+        std::fs::write(near.path("agent.toml"), table).unwrap();
+        near.running().signal(rustix::process::Signal::HUP);
+        wait_until(answer, || near.log().contains(answer));
+    };
+    let mut read = far.command(&["read"]);
+    read.env("ACKLINE_SECRET", "host:new");
+    near.run(&["send"], "a\n");
+    reload("secret = 'host:old'", "credential is wrong");
+    reload("secret = 'host:new'", "forwarders are reloaded");
+    wait_until("the first record", || run(&mut read, b"").stdout == b"a\n");
+    reload("token = 'x'", "nothing is reloaded: [[forward]] table 1");
+    near.run(&["send"], "b\n");
+    wait_until("the second record", || run(&mut read, b"").stdout == b"a\nb\n");
+    assert_eq!(near.run(&["status", "--json"], "").matches(&far.address).count(), 1);
+    assert!(near.stop().success());
+}
+
+#[test]
 fn a_bad_table_stops_the_agent_with_its_cause_and_no_password() {
     let nobody = free_address();
     let (to_agent, nats) = (format!("agent = '{nobody}'\n"), format!("nats = 'nats://{nobody}'\n"));

@@ -10,7 +10,7 @@ use crate::assert_has;
 use crate::pki::{Authority, IDENTIFY, MUTUAL, TLS, TRUST, call, expired, local, start};
 use crate::process::{AgentProcess, Running, TRANSPORTS, failed, run, succeeded, wait_until};
 
-pub(crate) const DONE: &str = "certificates and credentials are reloaded";
+pub(crate) const DONE: &str = "certificates, credentials and forwarders are reloaded";
 
 /// The line with which the agent answers.
 pub(crate) fn reload(agent: &AgentProcess) -> String {
