@@ -1,4 +1,5 @@
-//! The agent's queues by name. One that fails to open leaves the others working, and is tried again.
+//! The agent's queues by name. One that fails to open, or whose writer panics, leaves the others
+//! working, and is opened again.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -60,6 +61,9 @@ impl Queues {
         let earlier_failure = match by_name.get(name) {
             Some(attempt) => match attempt.opening.peek() {
                 Some(Err(error)) if now - attempt.started >= RETRY => Some(error.clone()),
+                Some(Ok(queue)) if queue.has_crashed() && now - attempt.started >= RETRY => {
+                    Some(QueueError::Closed)
+                }
                 _ => return Ok(attempt.opening.clone()),
             },
             None if !create => return Err(AgentError::UnknownQueue(name.clone())),

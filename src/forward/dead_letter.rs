@@ -64,7 +64,7 @@ async fn append(
     ]);
     let label = |(key, value): (&str, &str)| v1::Label { key: key.into(), value: value.into() };
     let origin = v1::Origin {
-        session_id: format!("{}-{offset}", source.identity()),
+        session_id: format!("{}-{offset}", source.identity_at(record.offset())),
         meta: meta.into_iter().map(label).collect(),
     };
     let (pool, mut builder) = (Pool::default(), BatchBuilder::default());

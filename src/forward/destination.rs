@@ -32,14 +32,12 @@ pub trait Destination: Send + 'static {
     fn close(&mut self);
 }
 
-/// What the far side has. Entries between the two offsets are delivered, and the destination sees
-/// to it that none is stored again.
+/// What the far side has. Entries from `start` on are delivered, and the destination sees to it
+/// that none is stored again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Standing {
     /// It needs no offset below this.
     pub start: u64,
-    /// It is known to have none from this on.
-    pub end: u64,
     /// It has lost entries that it acknowledged, so the consumer goes back to `start`.
     pub has_lost: bool,
 }

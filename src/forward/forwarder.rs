@@ -8,7 +8,7 @@ use futures::StreamExt;
 use futures::future::{Either, join, select};
 
 use super::source::Health;
-use super::{Delivery, Destination, Failure, Source, Standing, dead_letter};
+use super::{Delivery, Destination, Failure, Source, dead_letter};
 use crate::agent::{Agent, ForwarderStats};
 use crate::clock::{Backoff, sleep_for};
 use crate::queue::SeekTo;
@@ -105,18 +105,17 @@ impl<D: Destination> Forwarder<D> {
         let queue = self.agent.create_queue(&self.config.queue).await.map_err(Failure::new)?;
         let (mut reader, committer) = queue.consumer(&self.config.consumer).await?.into_parts();
         let unsent_from = *self.unsent_from.get_or_insert(reader.end_at_open());
-        let has_committed = queue.stats().consumers.iter().any(|consumer| {
-            consumer.name == self.config.consumer && consumer.since_commit.is_some()
-        });
-        let source = Source {
-            has_committed,
-            config: self.config.clone(),
-            queue_id: queue.id(),
-            in_doubt: reader.position() < unsent_from,
-            health: self.health.clone(),
-        };
+        let (config, health) = (self.config.clone(), self.health.clone());
+        let source = Source::new(&queue, config, health, reader.position(), unsent_from);
         let far = self.destination.open(&source).await?;
-        self.reconcile(&queue, reader.position(), far).await?;
+        if far.has_lost && far.start < reader.position() {
+            let back = queue.seek_consumer(&self.config.consumer, SeekTo::Offset(far.start));
+            back.await.map_err(Failure::new)?;
+            Err(Failure::new(format_args!(
+                "the far side has lost records that it acknowledged: going back to offset {}",
+                far.start
+            )))?;
+        }
         if reader.position() < far.start {
             tracing::info!(
                 queue = %self.config.queue,
@@ -149,32 +148,6 @@ impl<D: Destination> Forwarder<D> {
                 return Err(cause);
             }
         }
-    }
-
-    /// Fails unless the far side stands where this queue can have brought it.
-    async fn reconcile(
-        &mut self,
-        queue: &Queue,
-        position: u64,
-        far: Standing,
-    ) -> Result<(), Failure> {
-        if Some(far.end) > self.unsent_from {
-            // Going on would have the far side take new records for ones that it has.
-            return Err(Failure::new(format_args!(
-                "the far side has offset {} from this forwarder, which this queue never sent: the \
-                 data directory is a copy or a backup. Give the forwarder a new consumer name",
-                far.end - 1
-            )));
-        }
-        if far.has_lost && far.start < position {
-            let back = queue.seek_consumer(&self.config.consumer, SeekTo::Offset(far.start));
-            back.await.map_err(Failure::new)?;
-            return Err(Failure::new(format_args!(
-                "the far side has lost records that it acknowledged: going back to offset {}",
-                far.start
-            )));
-        }
-        Ok(())
     }
 
     async fn deliver(

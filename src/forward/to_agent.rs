@@ -1,4 +1,5 @@
 //! Another agent as the destination: a session with a ticket, whose numbers are offsets plus one.
+//! Each era of the queue has a ticket of its own.
 
 use std::fmt::Write;
 use std::future::{pending, poll_fn};
@@ -37,10 +38,12 @@ pub struct ToAgent<T, C> {
     clock: Arc<C>,
     config: SessionConfig,
     link: Option<Link>,
-    mark: Arc<Lock<FarMark>>,
+    mark: Option<FarMark>,
 }
 
 struct Link {
+    /// An offset of the era that it is for.
+    offset: u64,
     outlet: Outlet,
     driver: Driver,
 }
@@ -81,11 +84,54 @@ impl<T: Transport, C: Clock> ToAgent<T, C> {
     pub fn new(name: impl Into<String>, transport: T, clock: C, config: SessionConfig) -> Self {
         let (transport, clock) = (Arc::new(transport), Arc::new(clock));
         let config = SessionConfig { max_record_bytes: usize::MAX, ..config };
-        Self { name: name.into(), transport, clock, config, link: None, mark: Arc::default() }
+        Self { name: name.into(), transport, clock, config, link: None, mark: None }
     }
 
     fn link(&mut self) -> Result<&mut Link, Failure> {
         self.link.as_mut().ok_or_else(|| Failure::new(SendError::Closed))
+    }
+
+    /// Turns to the session of the era that has `offset`, and gives its last number.
+    async fn turn_to(&mut self, offset: u64, source: &Source) -> Result<u64, Failure> {
+        self.link.take_if(|link| source.identity_at(link.offset) != source.identity_at(offset));
+        if self.link.is_none() {
+            self.link = Some(self.connect(offset, source)?);
+        }
+        let Link { outlet, driver, .. } = self.link()?;
+        driver.drive(outlet, outlet.sender.last_seq_no()).await
+    }
+
+    fn connect(&self, offset: u64, source: &Source) -> Result<Link, Failure> {
+        let (mut config, identity) = (self.config.clone(), source.identity());
+        config.queue.get_or_insert_with(|| source.queue().clone());
+        config.meta.insert(PATH_KEY.into(), identity.clone());
+        let limit = Arc::<Lock<Limit>>::default();
+        let transport = Measuring {
+            transport: self.transport.clone(),
+            limit: limit.clone(),
+            mark: Arc::default(),
+            source: source.clone(),
+        };
+        let ticket = source.ticket_at(offset).map_err(Failure::new)?;
+        let (sender, session) = Session::with_ticket(transport, self.clock.clone(), config, ticket);
+        let (session, reported) = (session.boxed().fuse(), Default::default());
+        let driver = Driver { session, source: source.clone(), reported };
+        Ok(Link { offset, outlet: Outlet { sender, identity, limit }, driver })
+    }
+
+    /// The offset after the newest entry that the far agent has, or 0 if it has none from the last
+    /// committed one on. Entries go in order, so the newest era that it knows tells.
+    async fn far_end(&mut self, source: &Source) -> Result<u64, Failure> {
+        let eras = &source.eras.all()[source.eras.index_at(source.position.saturating_sub(1))..];
+        let mut era_end = u64::MAX;
+        for era in eras.iter().rev() {
+            match self.turn_to(era.first_offset, source).await? {
+                0 => era_end = era.first_offset,
+                // In the queue that this is a copy of, the era may have gone on.
+                last => return Ok(last.min(era_end)),
+            }
+        }
+        Ok(0)
     }
 }
 
@@ -96,35 +142,33 @@ impl<T: Transport, C: Clock> Destination for ToAgent<T, C> {
     }
 
     async fn open(&mut self, source: &Source) -> Result<Standing, Failure> {
-        let (mut config, identity) = (self.config.clone(), source.identity());
-        config.queue.get_or_insert_with(|| source.queue().clone());
-        config.meta.insert(PATH_KEY.into(), identity.clone());
-        let limit = Arc::<Lock<Limit>>::default();
-        let transport = Measuring {
-            transport: self.transport.clone(),
-            limit: limit.clone(),
-            mark: self.mark.clone(),
-            source: source.clone(),
-        };
-        let ticket = source.ticket().map_err(Failure::new)?;
-        let (sender, session) = Session::with_ticket(transport, self.clock.clone(), config, ticket);
-        let (session, reported) = (session.boxed().fuse(), Default::default());
-        let Link { outlet, driver } = self.link.insert(Link {
-            outlet: Outlet { sender, identity, limit },
-            driver: Driver { session, source: source.clone(), reported },
-        });
-        let last = driver.drive(outlet, outlet.sender.last_seq_no()).await?;
-        Ok(Standing { start: last, end: last, has_lost: false })
+        let start = self.far_end(source).await?;
+        // Of earlier runs, all that is sure is that a commit stands for some record.
+        self.mark.get_or_insert(FarMark(source.has_committed.into())).reset(start, source);
+        self.turn_to(start.max(source.position), source).await?;
+        Ok(Standing { start, has_lost: false })
     }
 
     async fn deliver(&mut self, entries: &[Entry]) -> Result<Delivery, Failure> {
-        let Link { outlet, driver } = self.link()?;
-        driver.drive(outlet, outlet.send(entries)).await
+        let Some(first) = entries.first().map(Entry::offset) else {
+            return Ok(Delivery::Stored(0));
+        };
+        let source = self.link()?.driver.source.clone();
+        self.turn_to(first, &source).await?;
+        let is_of_era =
+            |entry: &Entry| source.identity_at(entry.offset()) == source.identity_at(first);
+        let Link { outlet, driver, .. } = self.link()?;
+        let entries = &entries[..entries.partition_point(is_of_era)];
+        let delivery = driver.drive(outlet, outlet.send(entries)).await?;
+        if let Delivery::Stored(count) = delivery {
+            self.mark = entries[..count].last().map(|last| FarMark(last.offset() + 1));
+        }
+        Ok(delivery)
     }
 
     async fn idle(&mut self) -> Failure {
         let Err(failure) = match self.link() {
-            Ok(Link { outlet, driver }) => {
+            Ok(Link { outlet, driver, .. }) => {
                 driver.drive::<std::convert::Infallible>(outlet, pending()).await
             }
             Err(failure) => Err(failure),

@@ -96,8 +96,8 @@ impl Writer {
         let count = batch.count() - skip;
         if count > 0 {
             let (origin, batch) = (append.origin.clone(), batch.body().clone());
-            let records =
-                stored::Records { mark, skip, received_at: draft.received_at, origin, batch };
+            let (received_at, era) = (draft.received_at, self.shared.eras.present_id());
+            let records = stored::Records { mark, skip, received_at, origin, batch, era };
             draft.frames.push(Body::Records { records, count });
         }
         Ok(Appended { stored: count.into(), duplicates: skip.into() })

@@ -8,6 +8,7 @@ use event_listener::Event;
 use futures::channel::oneshot;
 
 use super::appending::{Append, Source};
+use super::era::{Era, Eras};
 use super::gate::Gate;
 use super::ledger::ProducerKey;
 use super::recovery::{Recovered, recover};
@@ -16,6 +17,7 @@ use super::shared::{Command, Shared, View};
 use super::writer::{Activity, Uptime, Writer};
 use super::{Appended, Condition, QueueConfig, QueueCounters, QueueError, QueueStats, Storage};
 use crate::NewRecord;
+use crate::clock::random_u64;
 use crate::sync::Lock;
 use crate::wire::{self, BatchBuilder, MAX_MESSAGE_BYTES, Request, v1};
 
@@ -103,6 +105,14 @@ impl Queue {
         }
     }
 
+    pub(crate) fn has_crashed(&self) -> bool {
+        self.shared().view.lock().has_crashed
+    }
+
+    pub(crate) fn eras(&self) -> &Eras {
+        &self.shared().eras
+    }
+
     pub(super) fn shared(&self) -> &Arc<Shared> {
         &self.0.0
     }
@@ -125,15 +135,18 @@ impl Queue {
         } = recover(&storage, &dir)?;
         let uptime =
             Uptime { at_open_ms: uptime_ms, opened: storage.clock.now(), last_sweep_ms: None };
+        let era = Era { first_offset: log.next_offset, id: random_u64(&*storage.clock) };
         let shared = Arc::new(Shared {
             storage,
             dir,
             config,
             id: log.segment.name.queue_id,
+            eras: Eras::new(&ledger.eras, era),
             view: Lock::new(View {
                 segments,
                 next_offset: log.next_offset,
                 condition: Condition::Ready,
+                has_crashed: false,
             }),
             grown: Event::new(),
             cursors: Lock::new(cursors),

@@ -1,4 +1,5 @@
-//! What the log says beside records: how far each producer has come, and which consumers exist.
+//! What the log says beside records: how far each producer has come, which consumers exist, and
+//! where eras begin.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -37,6 +38,8 @@ pub(super) struct Ledger {
     pub(super) marks: BTreeMap<ProducerKey, Mark>,
     /// `false` for one that was deleted.
     pub(super) consumers: BTreeMap<Name, bool>,
+    /// Ids by first offset.
+    pub(super) eras: BTreeMap<u64, u64>,
 }
 
 impl TokenHash {
@@ -62,7 +65,14 @@ impl Mark {
 }
 
 impl Ledger {
-    pub(super) fn apply_mark(&mut self, mark: stored::Mark) {
+    pub(super) fn apply_records(&mut self, first_offset: u64, records: stored::Records) {
+        records.mark.into_iter().for_each(|mark| self.apply_mark(mark));
+        if self.eras.values().next_back() != Some(&records.era) {
+            self.eras.insert(first_offset, records.era);
+        }
+    }
+
+    fn apply_mark(&mut self, mark: stored::Mark) {
         let stored::Mark { id, named, last_seq_no, token_hash, active_at_ms } = mark;
         let token = token_hash[..].try_into().ok().map(TokenHash);
         let key = ProducerKey { named, id: id.into() };
@@ -71,6 +81,7 @@ impl Ledger {
 
     pub(super) fn apply(&mut self, state: stored::State) {
         state.marks.into_iter().for_each(|mark| self.apply_mark(mark));
+        self.eras.extend(state.eras.iter().map(|era| (era.first_offset, era.id)));
         for (names, exist) in [(state.consumers, true), (state.deleted_consumers, false)] {
             self.consumers.extend(names.iter().flat_map(Name::new).map(|name| (name, exist)));
         }
@@ -80,6 +91,7 @@ impl Ledger {
     pub(super) fn underlay(&mut self, mut earlier: Ledger) {
         earlier.marks.append(&mut self.marks);
         earlier.consumers.append(&mut self.consumers);
+        earlier.eras.append(&mut self.eras);
         *self = earlier;
     }
 }
@@ -88,8 +100,9 @@ impl Ledger {
 pub(super) fn snapshot(
     mut marks: impl Iterator<Item = stored::Mark>,
     consumers: Vec<String>,
+    eras: Vec<stored::Era>,
 ) -> Vec<stored::State> {
-    let mut frames = vec![stored::State { consumers, ..Default::default() }];
+    let mut frames = vec![stored::State { consumers, eras, ..Default::default() }];
     loop {
         let marks: Vec<_> = marks.by_ref().take(MARKS_PER_FRAME).collect();
         if marks.is_empty() {

@@ -12,6 +12,7 @@ mod appending;
 mod config;
 mod consumers;
 mod cursor;
+mod era;
 mod error;
 mod frame;
 mod fs;
@@ -45,5 +46,6 @@ pub use stats::{Condition, ConsumerStats, QueueCounters, QueueStats, SYNC_BUCKET
 pub use storage::Storage;
 pub use verify::{Finding, Report, verify};
 
+pub(crate) use era::Eras;
 pub(crate) use ledger::TokenHash;
 pub(crate) use producer::{Known, Producer, Room, Standing};

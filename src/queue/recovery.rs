@@ -187,7 +187,7 @@ impl Survey {
             survey.ends_sealed = header.count == 0 && stamp.synced == stamp.position;
             match body {
                 Body::Records { records, .. } => {
-                    records.mark.into_iter().for_each(|mark| survey.ledger.apply_mark(mark));
+                    survey.ledger.apply_records(stamp.first_offset, records);
                 }
                 Body::State(state) => {
                     if state.snapshot_frames > 0 {

@@ -11,6 +11,7 @@ use futures::channel::oneshot;
 
 use super::appending::Append;
 use super::cursor::Cursor;
+use super::era::Eras;
 use super::gate::Gate;
 use super::producer::Seat;
 use super::segment::Segment;
@@ -29,6 +30,7 @@ pub(super) struct Shared {
     pub(super) dir: PathBuf,
     pub(super) config: QueueConfig,
     pub(super) id: u64,
+    pub(super) eras: Eras,
     pub(super) view: Lock<View>,
     /// There are new records, or the queue has closed.
     pub(super) grown: Event,
@@ -48,6 +50,8 @@ pub(super) struct View {
     pub(super) segments: VecDeque<Listed>,
     pub(super) next_offset: u64,
     pub(super) condition: Condition,
+    /// It has closed because its writer panicked.
+    pub(super) has_crashed: bool,
 }
 
 #[derive(Clone)]
@@ -134,6 +138,7 @@ impl Shared {
             if catch_unwind(AssertUnwindSafe(|| writer.round(appends, controls))).is_err() {
                 // Its state cannot be trusted, but the log can: opening the queue again mends it.
                 writer.shut();
+                self.view.lock().has_crashed = true;
             }
             slot.take_if(|writer| writer.is_shut());
         }

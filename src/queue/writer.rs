@@ -119,7 +119,8 @@ impl Writer {
     ) -> Result<(), QueueError> {
         let consumers = self.shared.cursors.lock().keys().map(Name::to_string).collect();
         let marks = self.marks.iter().filter(|(key, mark)| keep(key, mark));
-        let snapshot = ledger::snapshot(marks.map(|(key, mark)| mark.stored(key)), consumers);
+        let marks = marks.map(|(key, mark)| mark.stored(key));
+        let snapshot = ledger::snapshot(marks, consumers, self.shared.eras.stored());
         let snapshot: Vec<_> = snapshot.into_iter().map(Body::State).collect();
         let rolled = self.log.roll(&snapshot, self.uptime_ms());
         self.settle(rolled)?;

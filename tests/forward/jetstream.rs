@@ -115,6 +115,32 @@ fn lost_commits_repeat_nothing_after_the_duplicate_window_on_a_shared_subject_to
 }
 
 #[test]
+fn copies_of_a_data_directory_share_only_the_records_that_they_had_in_common() {
+    for window in [SHORT_WINDOW, Duration::from_secs(120)] {
+        let cluster = server("", json!({ "duplicate_window": window.as_nanos() as u64 }));
+        let mut agents = [(); 2].map(|()| AgentProcess::prepare(&[], &cluster.table("logs.{id}")));
+        preload(&agents[0], ["shared"]);
+        let dirs = agents.each_ref().map(|agent| agent.path("data"));
+        assert!(Command::new("cp").arg("-a").args(dirs).status().unwrap().success());
+        let mut expected = vec!["shared".to_owned()];
+        for (agent, prefix) in agents.iter_mut().zip(["a", "b"]) {
+            preload(agent, numbers(prefix, 100));
+            agent.restart();
+            expected.extend(numbers(prefix, 100));
+            cluster.wait_for(expected.len() as u64);
+            lose_commits(agent);
+        }
+        for agent in &mut agents {
+            agent.restart();
+            agent.run(&["send"], "new\n");
+            expected.push("new".into());
+            cluster.wait_for(expected.len() as u64);
+        }
+        assert_eq!(cluster.payloads(), expected);
+    }
+}
+
+#[test]
 fn a_full_stream_pauses_and_only_what_it_refused_is_sent_after_a_kill() {
     let mut limits = json!({
         "discard": "new", "max_bytes": 100_000, "duplicate_window": SHORT_WINDOW.as_nanos() as u64

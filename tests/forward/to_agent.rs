@@ -33,6 +33,16 @@ impl World {
         (self.agent(|_| {}), self.agent(|_| {}))
     }
 
+    /// An agent that starts on a snapshot of another's disk.
+    fn copy(&self, original: &MemoryAgent) -> MemoryAgent {
+        let copy = self.agent(|_| {});
+        for path in original.disk().files() {
+            copy.disk().edit(&path, |bytes| *bytes = original.disk().read(&path).unwrap());
+        }
+        copy.restart().unwrap();
+        copy
+    }
+
     /// Dropping the handle kills the forwarder.
     fn forward(&mut self, near: &MemoryAgent, far: &MemoryAgent) -> RemoteHandle<()> {
         let to = ToAgent::new("far", far.transport(), self.clock.clone(), SessionConfig::default());
@@ -100,21 +110,10 @@ fn a_record_keeps_its_timestamp_metadata_and_origin_over_two_hops() {
     assert_eq!(arrived.meta_value("level"), Some("warn"));
     assert_eq!(arrived.meta_value("_origin_session"), Some("app"));
     assert_eq!(arrived.meta_value("_origin_seq_no"), Some("2"));
-    let path = format!("{},{}", first_hop.session_id(), arrived.session_id());
-    assert_eq!(arrived.meta_value("_forwarded_by"), Some(&*path));
+    let (first, second) = arrived.meta_value("_forwarded_by").unwrap().split_once(',').unwrap();
+    assert_eq!(first_hop.meta_value("_forwarded_by"), Some(first));
+    assert!(second.len() == 32 && second != first, "{second}");
     assert_eq!((stats(&near).forwarded, stats(&near).errors, world.lag(&near)), (2, 0, 0));
-}
-
-#[test]
-fn the_identity_is_the_same_in_every_release() {
-    use sha2::{Digest, Sha256};
-    let mut world = World::new();
-    let (near, far) = world.pair();
-    let _forwarder = world.forward(&near, &far);
-    world.append(&near, ["a"]);
-    let input = format!("ackline forward 1 forwarder {:016x} out", world.queue(&near).id());
-    let hex: String = Sha256::digest(input).iter().map(|byte| format!("{byte:02x}")).collect();
-    assert_eq!(far.stored("logs")[0].session_id(), &hex[..32]);
 }
 
 #[test]
@@ -269,21 +268,57 @@ fn a_loop_ends_after_one_round() {
 }
 
 #[test]
-fn a_queue_restored_from_a_backup_pauses_instead_of_losing_new_records() {
+fn a_restored_backup_forwards_its_new_records_however_far_it_has_grown() {
     let mut world = World::new();
-    let ((near, restored), far) = (world.pair(), world.agent(|_| {}));
+    let (near, far) = world.pair();
     let forwarder = world.forward(&near, &far);
-    for path in near.disk().files() {
-        restored.disk().edit(&path, |bytes| *bytes = near.disk().read(&path).unwrap());
-    }
+    far.hold_acks(true);
+    world.append(&near, ["shared"]);
+    let restored = world.copy(&near);
+    far.hold_acks(false);
     world.append(&near, ["a", "b"]);
     drop(forwarder);
 
-    restored.restart().unwrap();
+    for records in [["c", "d"], ["e", "f"]] {
+        world.append(&restored, records);
+        restored.restart().unwrap();
+    }
     let _forwarder = world.forward(&restored, &far);
-    world.append(&restored, ["c", "d", "e"]);
-    assert!(stats(&restored).last_error.unwrap().contains("a copy or a backup"));
-    assert_eq!((texts(&far, "logs").len(), world.lag(&restored)), (2, 3));
+    assert_eq!(texts(&far, "logs"), ["shared", "a", "b", "c", "d", "e", "f"]);
+    assert_eq!((world.lag(&restored), stats(&restored).errors), (0, 0));
+}
+
+#[test]
+fn machines_from_one_image_forward_side_by_side() {
+    let mut world = World::new();
+    let (image, far) = world.pair();
+    world.append(&image, ["shared"]);
+    let machines = [(); 3].map(|()| world.copy(&image));
+    let _forwarders = machines.each_ref().map(|machine| world.forward(machine, &far));
+    let mut expected = vec!["shared".to_owned()];
+    for round in 0..3 {
+        for (number, machine) in machines.iter().enumerate() {
+            expected.push(format!("{number}.{round}"));
+            world.append(machine, expected.last());
+        }
+        far.cut();
+    }
+    assert_eq!(texts(&far, "logs"), expected);
+}
+
+#[test]
+fn a_seek_back_repeats_nothing_of_an_era_that_the_far_agent_has_forgotten() {
+    let (mut world, retention) = (World::new(), Duration::from_secs(60));
+    let near = world.agent(|_| {});
+    let far = world.agent(|config| config.queue.session_retention = retention);
+    world.append(&near, ["old"]);
+    near.restart().unwrap();
+    let _forwarder = world.forward(&near, &far);
+    (0..10).for_each(|_| world.append(&near, ["new"]));
+    let queue = world.queue(&near);
+    world.pool.run_until(queue.seek_consumer(&name("out"), SeekTo::Start)).unwrap();
+    world.settle();
+    assert_eq!((texts(&far, "logs").len(), world.lag(&near)), (11, 0));
 }
 
 #[test]

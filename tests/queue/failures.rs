@@ -1,6 +1,13 @@
-//! Writes and syncs that fail.
+//! Writes, syncs and writers that fail.
 
-use ackline::queue::{Condition, QueueError};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use ackline::agent::{Agent, AgentConfig};
+use ackline::queue::{Condition, QueueError, Storage};
+use ackline::testing::{ManualClock, MemoryDisk};
+use ackline::{Clock, Sleep};
 use futures::FutureExt;
 
 use crate::bench::{Bench, DIR, append, consume, now, padded, read_all};
@@ -138,4 +145,42 @@ fn mending_a_torn_cursor_does_not_put_its_last_commit_at_risk() {
     let mended = bench.disk.read("q/c.cursor".as_ref()).unwrap();
     assert!(mended[4096..] == torn[4096..], "the only valid block was written again");
     assert_eq!(bench.verify(), []);
+}
+
+/// The writer reads the wall clock in each round.
+#[derive(Clone, Default)]
+struct PanickingClock {
+    manual: ManualClock,
+    panics_in: Arc<AtomicU64>,
+}
+
+impl Clock for PanickingClock {
+    fn sleep(&self) -> Box<dyn Sleep> {
+        self.manual.sleep()
+    }
+
+    fn now(&self) -> Instant {
+        self.manual.now()
+    }
+
+    fn unix_micros(&self) -> u64 {
+        assert_ne!(self.panics_in.fetch_sub(1, Ordering::Relaxed), 1, "the test asked for this");
+        self.manual.unix_micros()
+    }
+}
+
+#[test]
+fn an_agent_opens_a_queue_again_after_its_writer_panics() {
+    let (disk, clock) = (MemoryDisk::with_seed(0), PanickingClock::default());
+    let storage = Storage::new(disk.mount(), clock.manual.clone(), clock.clone());
+    let agent = now(Agent::open_on(storage, AgentConfig::default(), clock.clone())).unwrap();
+    let queue = || now(agent.create_queue(&Default::default())).unwrap();
+    append(&queue(), &["a"]);
+    // The first reading is the caller's, for the timestamp.
+    clock.panics_in.store(2, Ordering::Relaxed);
+    assert!(matches!(now(queue().append(["b"])), Err(QueueError::Closed)));
+
+    clock.manual.advance(Duration::from_secs(1));
+    append(&queue(), &["c"]);
+    assert_eq!(read_all(&queue()), ["a", "c"]);
 }

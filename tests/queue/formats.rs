@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use ackline::agent::AgentConfig;
+use ackline::forward::{ForwardConfig, Forwarder, ToAgent};
 use ackline::testing::{ManualClock, MemoryAgent};
 use ackline::{Session, SessionConfig};
 use futures::executor::LocalPool;
@@ -12,13 +13,10 @@ use crate::bench::{consume, now};
 
 const TICKET: &str = "ticket1:000000000000000000000000000000aa:000000000000000000000000000000bb";
 
-/// It has two segments, a session of each kind, a named producer, a batch that is partly a
-/// duplicate, a consumer and a deleted one.
-#[test]
-fn format_1_opens_whole() {
-    let (mut pool, clock) = (LocalPool::new(), ManualClock::default());
-    let (agent, serving) = MemoryAgent::start(&clock, AgentConfig::default()).unwrap();
-    pool.spawner().spawn(serving).unwrap();
+/// It has three segments and eras, a session of each kind, a named producer, a batch that is partly
+/// a duplicate, a consumer and a deleted one.
+fn format_1(pool: &LocalPool, clock: &ManualClock) -> MemoryAgent {
+    let agent = start(pool, clock);
     for file in
         Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/queue/format-1").read_dir().unwrap()
     {
@@ -28,19 +26,33 @@ fn format_1_opens_whole() {
         });
     }
     agent.restart().unwrap();
+    agent
+}
 
+fn start(pool: &LocalPool, clock: &ManualClock) -> MemoryAgent {
+    let (agent, serving) = MemoryAgent::start(clock, AgentConfig::default()).unwrap();
+    pool.spawner().spawn(serving).unwrap();
+    agent
+}
+
+#[test]
+fn format_1_opens_whole() {
+    let (mut pool, clock) = (LocalPool::new(), ManualClock::default());
+    let agent = format_1(&pool, &clock);
     let records = agent.stored("default");
     let summary: Vec<_> = records
         .iter()
         .map(|it| (it.offset(), it.payload().trim_ascii_end(), it.session_id(), it.seq_no()))
         .collect();
     let bound = &TICKET[8..40];
-    let expected: [(u64, &[u8], &str, u64); 5] = [
+    let expected: [(u64, &[u8], &str, u64); 7] = [
         (0, b"bound", bound, 7),
         (1, b"legacy", "old", 1),
         (2, b"one", "p", 1),
         (3, b"\xff\0", "p", 2),
         (4, b"plain", "", 1),
+        (5, b"later", "", 1),
+        (6, b"last", "", 1),
     ];
     assert_eq!(summary, expected);
     assert_eq!(
@@ -49,7 +61,7 @@ fn format_1_opens_whole() {
     );
 
     let queue = now(agent.agent().queue(&Default::default())).unwrap();
-    assert_eq!((queue.stats().consumers.len(), consume(&queue, "c").len()), (1, 3));
+    assert_eq!((queue.stats().consumers.len(), consume(&queue, "c").len()), (1, 5));
     assert_eq!(now(queue.append_as("p", 2, ["again"])).unwrap().duplicates, 1);
     let (sender, session) = Session::with_ticket(
         agent.transport(),
@@ -59,4 +71,23 @@ fn format_1_opens_whole() {
     );
     pool.spawner().spawn(session).unwrap();
     assert_eq!(pool.run_until(sender.last_seq_no()), Ok(7));
+}
+
+#[test]
+fn a_far_side_knows_the_records_of_format_1_by_the_same_identities() {
+    let (mut pool, clock) = (LocalPool::new(), ManualClock::default());
+    let (near, far) = (format_1(&pool, &clock), start(&pool, &clock));
+    let to = ToAgent::new("far", far.transport(), clock, SessionConfig::default());
+    let config = ForwardConfig::new(Default::default(), "out".parse().unwrap());
+    pool.spawner().spawn(Forwarder::new(&near.agent(), config, to).run()).unwrap();
+    pool.run_until_stalled();
+
+    let arrived = far.stored("default");
+    let eras = [
+        "858911cd7ab5eeaba2f384ec76cc80b8",
+        "6f0cd00092d8754dc55911ae056a4f29",
+        "833822eaef265baf781f9326b2d6ab59",
+    ];
+    assert_eq!(Vec::from_iter(arrived[4..].iter().map(|record| record.session_id())), eras);
+    assert_eq!(arrived[0].meta_value("_forwarded_by"), Some("83219cc7962de50ec44495989e998b21"));
 }

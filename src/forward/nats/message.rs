@@ -17,7 +17,7 @@ const SERVER_WORDS: [&str; 2] = ["Nats", "KV"];
 
 /// What all messages of a forwarder share.
 pub(super) struct Envelope {
-    id_prefix: String,
+    source: Source,
     queue: String,
 }
 
@@ -55,7 +55,11 @@ pub(super) struct Message {
 impl Envelope {
     pub(super) fn new(source: &Source) -> Self {
         let queue = format!("{} {}", escaped(source.queue().as_str()), source.queue_identity());
-        Self { id_prefix: format!("{:.16}-", source.identity()), queue }
+        Self { source: source.clone(), queue }
+    }
+
+    fn id_prefix(&self, offset: u64) -> &str {
+        &self.source.identity_at(offset)[..16]
     }
 
     pub(super) fn wrap(&self, entry: &Entry, Resume { floor, since }: Resume) -> Message {
@@ -64,18 +68,18 @@ impl Envelope {
             header_bytes += AsRef::<str>::as_ref(&name).len() + value.len() + ": \r\n".len();
             headers.insert(name, value);
         };
-        let (name, prefix) = (HeaderName::from_static, &self.id_prefix);
+        let (name, prefix) = (HeaderName::from_static, self.id_prefix(entry.offset()));
         put(name("Ackline-Queue"), self.queue.clone());
         put(name(RESUME), format!("{RESUME_VERSION} {floor} {since}"));
         let payload = match entry {
             Entry::Gap(gap) => {
                 let range = format!("{}-{}", gap.from, gap.to);
-                put(NATS_MESSAGE_ID, format!("{prefix}{range}"));
+                put(NATS_MESSAGE_ID, format!("{prefix}-{range}"));
                 put(name("Ackline-Gap"), format!("{range} {}", gap.cause.as_str()));
                 Bytes::new()
             }
             Entry::Record(record) => {
-                put(NATS_MESSAGE_ID, format!("{prefix}{}", record.offset()));
+                put(NATS_MESSAGE_ID, format!("{prefix}-{}", record.offset()));
                 put(name("Ackline-Offset"), record.offset().to_string());
                 put(name("Ackline-Timestamp"), record.timestamp().to_string());
                 if !record.session_id().is_empty() {
@@ -99,15 +103,23 @@ impl Envelope {
         Message { headers, header_bytes, payload }
     }
 
-    /// `None` for anyone else's message.
+    /// `None` for anyone else's message, also for one that a copy of the queue has sent of its own.
     pub(super) fn recognize(&self, sequence: u64, headers: &[u8]) -> Option<Found> {
+        let (prefix, found) = Found::parse(sequence, headers)?;
+        (prefix == self.id_prefix(found.key.last)).then_some(found)
+    }
+}
+
+impl Found {
+    /// Any forwarder's message, and how its id begins.
+    fn parse(sequence: u64, headers: &[u8]) -> Option<(&str, Self)> {
         let headers = std::str::from_utf8(headers).ok()?;
         let value = |name: &str| {
             headers
                 .lines()
                 .find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
         };
-        let offsets = value("Nats-Msg-Id")?.strip_prefix(&self.id_prefix)?;
+        let (prefix, offsets) = value("Nats-Msg-Id")?.split_once('-')?;
         let key = match offsets.split_once('-') {
             Some((from, to)) => Key { last: to.parse().ok()?, gap_from: Some(from.parse().ok()?) },
             None => Key { last: offsets.parse().ok()?, gap_from: None },
@@ -119,7 +131,7 @@ impl Envelope {
         // A stream that was made anew under the forwarder has started its sequences over.
         let since = Some(since.parse().ok()?).filter(|&since| since < sequence).unwrap_or(0);
         let resume = Resume { floor: floor.parse().ok()?, since };
-        (resume.floor <= key.last).then_some(Found { sequence, key, resume })
+        (resume.floor <= key.last).then_some((prefix, Self { sequence, key, resume }))
     }
 }
 
@@ -160,14 +172,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn version_1_headers_are_recognized_by_their_forwarder_alone() {
+    fn version_1_headers_are_read() {
         let stored = b"NATS/1.0\r\nAckline-Resume: 1 5 90\r\nNats-Msg-Id: 00ff-7-9\r\n\r\n";
-        let envelope = |prefix: &str| Envelope { id_prefix: prefix.into(), queue: String::new() };
         let (key, resume) = (Key { last: 9, gap_from: Some(7) }, Resume { floor: 5, since: 90 });
-        assert_eq!(
-            envelope("00ff-").recognize(93, stored),
-            Some(Found { sequence: 93, key, resume })
-        );
-        assert_eq!(envelope("00fe-").recognize(93, stored), None);
+        assert_eq!(Found::parse(93, stored), Some(("00ff", Found { sequence: 93, key, resume })));
     }
 }

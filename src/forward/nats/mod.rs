@@ -87,7 +87,6 @@ impl Destination for ToNats {
         }
 
         let floor = found.iter().map(|message| message.resume.floor).max().unwrap_or(0);
-        let end = found.iter().map(|message| message.key.last.saturating_add(1)).max();
         let since = found.first().map_or(newest_sequence, |newest| newest.resume.since);
         self.ahead = self.ahead.split_off(&Key::lowest_at(floor));
         let held = found.iter().map(|message| message.key).chain(self.ahead.clone()).collect();
@@ -101,7 +100,7 @@ impl Destination for ToNats {
             failure: None,
         });
         // With no message left of its own, it cannot tell a loss from a stream made anew.
-        Ok(Standing { start: floor, end: end.unwrap_or(0), has_lost: has_lost && end.is_some() })
+        Ok(Standing { start: floor, has_lost: has_lost && !found.is_empty() })
     }
 
     async fn deliver(&mut self, entries: &[Entry]) -> Result<Delivery, Failure> {

@@ -1,0 +1,73 @@
+//! Tells a queue's own records from those that a copy of its directory has at the same offsets.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::wire::stored;
+
+/// Beyond this, the oldest eras count as part of the next.
+const MAX_ERAS: usize = 1024;
+
+/// The records of one opening of the queue. Two directories that have an era at an offset have the
+/// same record there, since a copy gets an era of its own before it stores any.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Era {
+    pub(crate) first_offset: u64,
+    /// Random.
+    pub(crate) id: u64,
+}
+
+/// Oldest first, from offset 0 without a break. The last is the present one.
+#[derive(Clone, Debug)]
+pub(crate) struct Eras(Arc<[Era]>);
+
+impl Eras {
+    /// `logged` has the ids by first offset.
+    pub(super) fn new(logged: &BTreeMap<u64, u64>, present: Era) -> Self {
+        let past = logged.range(..present.first_offset);
+        let mut eras: Vec<_> = past.map(|(&first_offset, &id)| Era { first_offset, id }).collect();
+        eras.dedup_by_key(|era| era.id);
+        eras.push(present);
+        eras.drain(..eras.len().saturating_sub(MAX_ERAS));
+        eras[0].first_offset = 0;
+        Self(eras.into())
+    }
+
+    pub(crate) fn all(&self) -> &[Era] {
+        &self.0
+    }
+
+    /// Where in [`Self::all`] the era of `offset` is.
+    pub(crate) fn index_at(&self, offset: u64) -> usize {
+        self.0.partition_point(|era| era.first_offset <= offset) - 1
+    }
+
+    pub(super) fn present_id(&self) -> u64 {
+        self.0[self.0.len() - 1].id
+    }
+
+    pub(super) fn stored(&self) -> Vec<stored::Era> {
+        self.0.iter().map(|&Era { first_offset, id }| stored::Era { first_offset, id }).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_era_without_records_is_replaced_and_one_that_is_logged_twice_is_one() {
+        let logged = BTreeMap::from([(0, 7), (5, 7), (9, 8), (12, 9)]);
+        let eras = Eras::new(&logged, Era { first_offset: 12, id: 10 });
+        let id_at = |offset| eras.all()[eras.index_at(offset)].id;
+        assert_eq!([0, 8, 9, 11, 12, u64::MAX].map(id_at), [7, 7, 8, 8, 10, 10]);
+        assert_eq!(eras.all().len(), 3);
+    }
+
+    #[test]
+    fn past_the_limit_the_oldest_offsets_join_a_later_era() {
+        let logged = (0..MAX_ERAS as u64).map(|number| (number, number)).collect();
+        let eras = Eras::new(&logged, Era { first_offset: 5000, id: 5000 });
+        assert_eq!((eras.all().len(), eras.all()[eras.index_at(0)].id), (MAX_ERAS, 1));
+    }
+}
