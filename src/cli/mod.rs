@@ -4,6 +4,7 @@ mod agent;
 mod config;
 mod connect;
 mod consumer;
+mod descriptors;
 mod forward;
 mod http;
 mod import;

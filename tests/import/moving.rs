@@ -1,12 +1,15 @@
 //! Records and positions arrive.
 
 use std::fs;
+use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
 use serde_json::json;
 use v_queue::record::{FormatVersion, MsgType};
 
-use crate::process::{AgentProcess, TRANSPORTS, ackline, failed, run, succeeded, wait_until};
+use crate::process::{
+    AgentProcess, Running, TRANSPORTS, ackline, failed, run, succeeded, wait_until,
+};
 use crate::support::*;
 
 #[test]
@@ -174,4 +177,20 @@ fn a_dry_run_needs_no_agent_and_lists_sizes_names_and_oversized_records() {
     assert_says(&errors, "\"a.b\" is not a valid name");
     assert_says(&errors, "\"x.y\" is not a valid name");
     assert_says(&errors, "queue q: part 0, position 2050: a record of 1000 bytes is above");
+}
+
+#[test]
+fn following_takes_more_descriptors_than_the_soft_limit() {
+    let (old, agent) = (Installation::with(&lines(0..2)), agent());
+    (0..40).for_each(|number| old.consume("q", &format!("c{number}"), 1));
+    let mut limited = Command::new("sh");
+    limited.args(["-c", "ulimit -Sn 32 && exec \"$@\"", "sh", env!("CARGO_BIN_EXE_ackline")]);
+    limited.args(["import", old.dir(), "--follow", "--agent", &agent.address]);
+    let mut import = Running::spawn(limited.env_remove("ACKLINE_SECRET").stdout(Stdio::null()));
+    wait_until("the records", || {
+        run(&mut agent.command(&["read", "--queue", "q"]), b"").stdout.ends_with(b"00001\n")
+    });
+    import.signal(Signal::TERM);
+    assert!(import.wait().success());
+    assert_eq!(unread(&agent, "q", "c39"), lines(1..2));
 }

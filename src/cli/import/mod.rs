@@ -35,6 +35,7 @@ use self::layout::{Listing, QueueFiles};
 use self::report::Report;
 use self::transfer::Transfer;
 use super::connect::{Connect, secret_from_environment};
+use super::descriptors::raise_descriptor_limit;
 use super::logging;
 use super::runtime::stop_signal;
 use crate::clock::sleep_for;
@@ -45,6 +46,7 @@ const DEFAULT_MAX_MESSAGE_SIZE: usize = 16 << 20;
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 /// Each queue takes a connection, and each of its consumers two. `--follow` needs all at once.
 const MAX_QUEUES_AT_ONCE: usize = 8;
+const MAX_DESCRIPTORS: u64 = 1 << 20;
 
 #[derive(clap::Args)]
 #[command(after_help = "It never writes to DIR, and is safe to kill and to run again. \
@@ -94,6 +96,7 @@ struct Run<'a> {
 
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     logging::for_command();
+    raise_descriptor_limit(MAX_DESCRIPTORS);
     let listing = layout::list(&args.dir)?;
     ensure!(!listing.is_empty(), "{} holds no v_queue queue", args.dir.display());
     if let Some(name) = args.queue.iter().find(|&name| !listing.contains_key(name)) {

@@ -5,7 +5,6 @@ use std::io;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::bail;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::Args;
 use super::admission::Admission;
@@ -17,6 +16,7 @@ use super::nearby::{Nearby, is_named_after};
 use super::sources::{self, Found, Source};
 use super::store::Store;
 use super::tracked::{Presence, Survey, Tracked};
+use crate::cli::descriptors::raise_descriptor_limit;
 
 const MAX_DESCRIPTORS: u64 = 16_384;
 /// How soon a file that was skipped is tried again.
@@ -52,7 +52,7 @@ impl Roster {
         let mut roster = Self {
             files: BTreeMap::new(),
             store,
-            descriptors: raise_descriptor_limit(),
+            descriptors: raise_descriptor_limit(MAX_DESCRIPTORS),
             sources,
             is_following: args.follow,
             next_serial: 0,
@@ -191,13 +191,4 @@ impl Roster {
         files.sort_by_key(|file| ranks.get(&file.bookmark.id));
         self.files = (0..).zip(files).collect();
     }
-}
-
-fn raise_descriptor_limit() -> usize {
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let [current, wanted] =
-        [current, maximum].map(|limit| limit.unwrap_or(u64::MAX).min(MAX_DESCRIPTORS));
-    let raised = Rlimit { current: Some(wanted), maximum };
-    let is_raised = current < wanted && setrlimit(Resource::Nofile, raised).is_ok();
-    (if is_raised { wanted } else { current }) as usize
 }
