@@ -147,3 +147,38 @@ fn a_writer_that_started_over_and_a_directory_with_no_queue_are_errors() {
         "its writer is at part 0, yet part 1 has records",
     );
 }
+
+#[test]
+fn a_position_past_an_older_part_or_in_a_missing_one_moves_nothing() {
+    let (old, agent) = (Installation::with(&lines(0..2)), agent());
+    (1..4).for_each(|part| old.add_part("q", &lines(2 * part..2 * part + 2)));
+    fs::remove_dir_all(old.path("q-2")).unwrap();
+    fs::write(old.path("q_info_pop_far"), "q;far;999;9;1").unwrap();
+    fs::write(old.path("q_info_pop_lost"), "q;lost;37;1;2").unwrap();
+    for flags in [&["--dry-run"][..], &[]] {
+        let errors = failed(old.import(&agent, flags));
+        assert_says(&errors, "far: its position (part 1, position 999) is past the part's end");
+        assert_says(&errors, "lost: its part 2 does not exist");
+    }
+    for name in ["far", "lost"] {
+        assert_eq!(unread(&agent, "q", name), [lines(0..4), lines(6..8)].concat());
+    }
+}
+
+#[test]
+fn missing_parts_are_noted() {
+    let (old, agent) = (Installation::with(&lines(0..1)), agent());
+    old.consume("q", "c", 1);
+    (1..7).for_each(|part| old.add_part("q", &lines(part..part + 1)));
+    for part in ["q-0", "q-2", "q-4", "q-5"] {
+        fs::remove_dir_all(old.path(part)).unwrap();
+    }
+    for flags in [&["--dry-run"][..], &[]] {
+        let output = old.import(&agent, flags);
+        for note in ["part 2 is missing", "parts 4 to 5 are missing", "c stands in part 0"] {
+            assert_says(&String::from_utf8_lossy(&output.stderr), note);
+        }
+        succeeded(output);
+    }
+    assert_eq!(unread(&agent, "q", "c"), [lines(1..2), lines(3..4), lines(6..7)].concat());
+}

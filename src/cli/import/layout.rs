@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
@@ -98,13 +99,36 @@ impl QueueFiles {
         }
         let place = parse_position(&line)
             .with_context(|| format!("{} holds no position", path.display()))?;
-        ensure!(
-            self.is_sealed(place.part) || place.position <= self.part_len(place.part),
-            "its position ({place}) is past the end of the queue"
-        );
-        let is_known = self.is_sealed(place.part) || self.part_file(place.part, "queue").exists();
-        ensure!(is_known || place == Place::default(), "its part {} does not exist", place.part);
-        Ok(place)
+        self.check_position(place).map(|()| place)
+    }
+
+    /// The part numbers that are missing between two parts.
+    pub(super) fn gaps(&self) -> impl Iterator<Item = Range<u32>> {
+        let neighbours = self.parts.iter().zip(self.parts.iter().skip(1));
+        neighbours.map(|(before, &after)| before + 1..after).filter(|gap| !gap.is_empty())
+    }
+
+    /// Whether a part is older than all that are left. Deleting those is how v_queue is pruned.
+    pub(super) fn is_pruned(&self, part: u32) -> bool {
+        self.parts.first().is_some_and(|&first| part < first)
+    }
+
+    fn check_position(&self, place: Place) -> anyhow::Result<()> {
+        let part = place.part;
+        if self.is_pruned(part) || place == Place::default() {
+            return Ok(());
+        }
+        let is_there = if self.is_sealed(part) {
+            self.parts.contains(&part)
+        } else {
+            self.part_file(part, "queue").exists()
+        };
+        ensure!(is_there, "its part {part} does not exist");
+        // It may have read bytes that a sealed part has lost since.
+        let published = if self.is_sealed(part) { self.published_end(part)? } else { None };
+        let end = self.part_len(part).max(published.unwrap_or(0));
+        ensure!(place.position <= end, "its position ({place}) is past the part's end at {end}");
+        Ok(())
     }
 
     fn part_len(&self, part: u32) -> u64 {

@@ -43,6 +43,7 @@ pub(super) fn print(args: &Args, files: &QueueFiles, report: &Report) -> anyhow:
         }
     }
     source.report_tail();
+    source.note_missing_parts();
 
     let (parts, bytes, largest) = (files.parts.len(), ByteSize(bytes), ByteSize(largest));
     report.print(format_args!(

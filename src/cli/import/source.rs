@@ -62,6 +62,31 @@ impl<'a> Source<'a> {
         Ok(self.peeked.take_if(|item| item.place <= place))
     }
 
+    /// No problem in itself, as nothing shows whether those parts had unread records.
+    pub(super) fn note_missing_parts(&self) {
+        for gap in self.files.gaps() {
+            match (gap.start, gap.end - 1) {
+                (first, last) if first == last => {
+                    self.report.note(format_args!("part {first} is missing"));
+                }
+                (first, last) => {
+                    self.report.note(format_args!("parts {first} to {last} are missing"))
+                }
+            }
+        }
+        for name in &self.files.consumers {
+            if let Ok(Place { part, .. }) = self.files.position_of(name)
+                && self.files.is_pruned(part)
+            {
+                self.report.note(format_args!(
+                    "consumer {} stands in part {part}, which has been deleted: \
+                     it gets only what was imported of that",
+                    name.escape_debug()
+                ));
+            }
+        }
+    }
+
     /// To be called after the last item.
     pub(super) fn report_tail(&self) {
         let Some(part) = &self.part else { return };

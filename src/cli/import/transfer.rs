@@ -130,6 +130,7 @@ impl<'a> Transfer<'a> {
             }
             if is_last_round {
                 source.report_tail();
+                source.note_missing_parts();
                 return Ok(None);
             }
             // It also tells of records that an agent with a lowered limit has refused.
