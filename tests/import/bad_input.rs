@@ -182,3 +182,11 @@ fn missing_parts_are_noted() {
     }
     assert_eq!(unread(&agent, "q", "c"), [lines(1..2), lines(3..4), lines(6..7)].concat());
 }
+
+#[test]
+fn a_rename_that_matches_nothing_sends_nothing() {
+    let (old, agent) = (Installation::with(&lines(0..2)), agent());
+    let errors = failed(old.import(&agent, &["--rename", "qq=new"]));
+    assert_says(&errors, "holds no queue or consumer \"qq\"");
+    assert!(!agent.path("data/q").exists());
+}

@@ -194,3 +194,17 @@ fn following_takes_more_descriptors_than_the_soft_limit() {
     assert!(import.wait().success());
     assert_eq!(unread(&agent, "q", "c39"), lines(1..2));
 }
+
+#[test]
+fn the_summary_shows_how_far_a_consumer_has_read_on_the_agent() {
+    let (old, agent) = (Installation::with(&lines(0..5)), agent());
+    old.consume("q", "c", 1);
+    succeeded(old.import(&agent, &[]));
+    old.add_part("q", &lines(5..6));
+    let mut import = old.spawn(&agent, &["--follow"]);
+    wait_until("the new record", || stored(&agent, "q") == lines(0..6));
+    assert_eq!(unread(&agent, "q", "c"), lines(1..6));
+    import.signal(Signal::TERM);
+    assert!(import.wait().success(), "{}", import_log(&agent));
+    assert_says(&import_log(&agent), "consumer c is at offset 6");
+}

@@ -140,3 +140,11 @@ fn old_bookmarks_go_only_when_their_files_have() {
     bench.send(&["kept.log"]);
     assert_eq!((bench.bookmarks().len(), bench.stored()), (1, "a\nb\n".into()));
 }
+
+#[test]
+fn metadata_cannot_choose_the_queue() {
+    let bench = Bench::new();
+    bench.write("app.log", "a\n");
+    assert_says(&bench.send_fails(&["app.log", "--meta", "_queue=x"]), "chosen with --queue");
+    assert_eq!(bench.read(&["--queue", "x"]), b"");
+}

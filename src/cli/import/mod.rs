@@ -102,6 +102,12 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(name) = args.queue.iter().find(|&name| !listing.contains_key(name)) {
         bail!("{} holds no queue {name:?}", args.dir.display());
     }
+    let is_known = |old: &String| {
+        listing.contains_key(old) || listing.values().any(|files| files.consumers.contains(old))
+    };
+    if let Some((old, _)) = args.rename.iter().find(|(old, _)| !is_known(old)) {
+        bail!("--rename: {} holds no queue or consumer {old:?}", args.dir.display());
+    }
     let style = ProgressStyle::with_template("{spinner} {bytes} read, {bytes_per_sec}")?;
     let bar = ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear);
     let problems = if args.dry_run {

@@ -4,12 +4,14 @@
 //! stream of a program that has moved to the agent already.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::pin::pin;
 
 use anyhow::bail;
 use futures::{FutureExt, TryStreamExt, select_biased};
 
 use super::place::Place;
+use super::report::Report;
 use super::transfer::Transfer;
 use crate::{Committer, Entry, Name, ReadError, Reader};
 
@@ -27,6 +29,30 @@ pub(super) struct Carrier {
     foreign: Option<u64>,
     /// It was made in a queue that has deleted records, and has seen none yet.
     may_be_late: bool,
+}
+
+pub(super) struct Carried {
+    name: Name,
+    /// Its old position, if entries that were not imported kept it from there.
+    owed: Option<u64>,
+}
+
+impl Carried {
+    /// Goes by the agent's `positions`, as the consumer may have moved there and read on.
+    pub(super) fn summarize(&self, positions: &BTreeMap<String, u64>, report: &Report) -> String {
+        let name = &self.name;
+        let Some(&position) = positions.get(name.as_str()) else {
+            return format!("  consumer {name} has been deleted");
+        };
+        if let Some(owed) = self.owed.filter(|&owed| position < owed) {
+            report.problem(format_args!(
+                "consumer {name} stays at offset {position}, as it has not read the entries there \
+                 that were not imported; its old position is offset {owed}, and \
+                 `ackline consumer seek` moves it"
+            ));
+        }
+        format!("  consumer {name} is at offset {position}")
+    }
 }
 
 impl Carrier {
@@ -61,24 +87,19 @@ impl Carrier {
         })
     }
 
-    /// Keeps up with the consumer until `end` is set to the target's last end, and says where it
-    /// stands then.
-    pub(super) async fn run(mut self, transfer: &Transfer<'_>, end: &Cell<Option<u64>>) -> String {
+    /// Keeps up with the consumer until `end` is set to the target's last end.
+    pub(super) async fn run(mut self, transfer: &Transfer<'_>, end: &Cell<Option<u64>>) -> Carried {
         let (name, report) = (self.name.clone(), transfer.report);
-        match self.follow(transfer, end).await {
-            Ok(()) if self.committed < self.due => report.problem(format_args!(
-                "consumer {name} stays at offset {}, as it has not read the entries there that \
-                 were not imported; its old position is offset {}, and `ackline consumer seek` \
-                 moves it",
-                self.committed, self.due
-            )),
+        let outcome = self.follow(transfer, end).await;
+        match &outcome {
             Ok(()) => {}
             Err(error) if matches!(error.downcast_ref(), Some(ReadError::TakenOver)) => {
                 report.note(format_args!("consumer {name} is left to whoever has taken it over"));
             }
             Err(error) => report.problem(format_args!("consumer {name}: {error:#}")),
         }
-        format!("  consumer {name} is at offset {}", self.committed)
+        let is_held_back = outcome.is_ok() && self.committed < self.due;
+        Carried { name, owed: is_held_back.then_some(self.due) }
     }
 
     async fn follow(

@@ -82,10 +82,12 @@ impl<'a> Transfer<'a> {
             end.set(Some(target.end_at_open()));
             Ok(stopped_at)
         };
-        let (stopped_at, mut consumers) =
-            try_join(sending, carrying.collect::<Vec<_>>().map(Ok)).await?;
+        let (stopped_at, carried) = try_join(sending, carrying.collect::<Vec<_>>().map(Ok)).await?;
 
         let records = sender.counters().acknowledged.records;
+        let positions = self.ask_positions().await?;
+        let mut consumers: Vec<_> =
+            carried.iter().map(|consumer| consumer.summarize(&positions, self.report)).collect();
         consumers.sort();
         consumers.insert(0, format!("{}: {records} new records", self.target));
         self.report.print(consumers.join("\n"))?;
@@ -146,7 +148,7 @@ impl<'a> Transfer<'a> {
         Ok(files)
     }
 
-    /// Of the consumers that the target has already.
+    /// Of the consumers that the target has now.
     async fn ask_positions(&self) -> anyhow::Result<BTreeMap<String, u64>> {
         let status = loop {
             match self.run.client.status().await {

@@ -41,6 +41,7 @@ use super::connect::Connect;
 use super::logging;
 use super::runtime::stop_signal;
 use crate::Name;
+use crate::wire::QUEUE_KEY;
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -121,6 +122,10 @@ fn spawn(work: Work, hub: Arc<Hub>) -> anyhow::Result<impl Future<Output = anyho
 }
 
 fn parse_label(text: &str) -> Result<(String, String), &'static str> {
-    let label = text.split_once('=').filter(|(key, _)| !key.is_empty());
-    label.map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("expected KEY=VALUE")
+    match text.split_once('=') {
+        None | Some(("", _)) => Err("expected KEY=VALUE"),
+        // It would choose the queue behind the back of the bookmarks.
+        Some((QUEUE_KEY, _)) => Err("the queue is chosen with --queue"),
+        Some((key, value)) => Ok((key.to_owned(), value.to_owned())),
+    }
 }
