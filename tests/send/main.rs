@@ -7,6 +7,7 @@ mod process;
 mod bench;
 mod follow;
 mod identity;
+mod patterns;
 mod resume;
 mod rotation;
 mod state;

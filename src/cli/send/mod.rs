@@ -22,6 +22,7 @@ mod split;
 mod store;
 mod stream;
 mod tracked;
+mod walk;
 mod watch;
 
 use std::path::PathBuf;
@@ -29,7 +30,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use futures::channel::oneshot;
 use futures::future::try_join_all;
 
@@ -90,9 +91,13 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     logging::for_command();
     let stop = stop_signal()?;
     let (hub, sessions) = Hub::new(&args)?;
-    let threads = plan(&args, &hub)?.into_iter().map(|work| spawn(work, hub.clone()));
-    let threads = threads.collect::<anyhow::Result<Vec<_>>>()?;
-    let done = async { try_join_all(threads).await.map(drop) };
+    let args = Arc::new(args);
+    let done = async {
+        // On a thread too, so that a slow file system cannot hold up a signal.
+        let shared = args.clone();
+        let all = spawn(move |hub| plan(&shared, hub), hub.clone()).await?;
+        try_join_all(all.into_iter().map(|work| spawn(work, hub.clone()))).await.map(drop)
+    };
     args.connect.stack.block_on(watch::run(&args, &hub, sessions, done, stop))?;
     Ok(if hub.has_failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
@@ -102,7 +107,10 @@ fn plan(args: &Args, hub: &Hub) -> anyhow::Result<Vec<Work>> {
     let (sources, streams) = sources::sort(&args.files)?;
     let mut all: Vec<Work> = Vec::new();
     if !sources.is_empty() {
-        let roster = Roster::open(sources, Store::open(args)?, args, hub)?;
+        let Some(roster) = Roster::open(sources, Store::open(args)?, args, hub)? else {
+            ensure!(args.follow, "stopped before anything was sent");
+            return Ok(all);
+        };
         let is_following = args.follow;
         all.push(Box::new(move |hub| schedule::run(roster, is_following, hub)));
     }
@@ -114,11 +122,14 @@ fn plan(args: &Args, hub: &Hub) -> anyhow::Result<Vec<Work>> {
     Ok(vec![Box::new(|hub| all.into_iter().try_for_each(|work| work(hub)))])
 }
 
-fn spawn(work: Work, hub: Arc<Hub>) -> anyhow::Result<impl Future<Output = anyhow::Result<()>>> {
+async fn spawn<T: Send + 'static>(
+    work: impl FnOnce(&Hub) -> anyhow::Result<T> + Send + 'static,
+    hub: Arc<Hub>,
+) -> anyhow::Result<T> {
     let (done, outcome) = oneshot::channel();
     let thread = std::thread::Builder::new().name("ackline-read".into());
     thread.spawn(move || drop(done.send(work(&hub)))).context("cannot start a thread")?;
-    Ok(async { outcome.await.context("a reading thread failed")? })
+    outcome.await.context("a reading thread failed")?
 }
 
 fn parse_label(text: &str) -> Result<(String, String), &'static str> {

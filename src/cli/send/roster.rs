@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
+use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::bail;
@@ -13,7 +14,7 @@ use super::hub::Hub;
 use super::identity::{FileId, Fingerprint, Stat, nanos, open_without_waiting};
 use super::missed::{self, Trail};
 use super::nearby::{Nearby, is_named_after};
-use super::sources::{self, Found, Source};
+use super::sources::{self, Found, Scan, Source};
 use super::store::Store;
 use super::tracked::{Presence, Survey, Tracked};
 use crate::cli::descriptors::raise_descriptor_limit;
@@ -40,15 +41,18 @@ pub(super) struct Roster {
     pub(super) skipped_at: HashMap<FileId, Instant>,
     pub(super) trails: Vec<Trail>,
     suspected_since: HashMap<FileId, Instant>,
+    /// The paths that were reported as unreadable, and still are.
+    unreadable: HashSet<PathBuf>,
 }
 
 impl Roster {
+    /// `None` if it was stopped.
     pub(super) fn open(
         sources: Vec<Source>,
         store: Store,
         args: &Args,
         hub: &Hub,
-    ) -> anyhow::Result<Self> {
+    ) -> anyhow::Result<Option<Self>> {
         let mut roster = Self {
             files: BTreeMap::new(),
             store,
@@ -59,14 +63,11 @@ impl Roster {
             skipped_at: HashMap::new(),
             trails: Vec::new(),
             suspected_since: HashMap::new(),
+            unreadable: HashSet::new(),
         };
-        let found = sources::scan(&roster.sources);
-        let matched: HashSet<_> = found.iter().map(|found| found.source).collect();
-        let absent = |(index, source): &(usize, &Source)| {
-            !matched.contains(index) && sources::scan(std::slice::from_ref(source)).is_empty()
-        };
+        let Some(Scan { found, absent, .. }) = roster.scan(hub) else { return Ok(None) };
         let shelf = roster.store.load(hub)?;
-        for (_, source) in roster.sources.iter().enumerate().filter(absent) {
+        for source in absent.iter().map(|&index| &roster.sources[index]) {
             let is_rotated = |(_, old): &(String, Bookmark)| {
                 !args.again && source.covers(&old.name) && Nearby::default().locate(old).is_some()
             };
@@ -79,12 +80,13 @@ impl Roster {
         let mut survey = roster.begin(&found);
         Admission::new(&mut roster, shelf, &mut survey, hub).at_start(&found, args)?;
         roster.sort_as(&found);
-        Ok(roster)
+        Ok(Some(roster))
     }
 
     /// Returns how long the part took that every survey has.
     pub(super) fn survey(&mut self, hub: &Hub) -> anyhow::Result<Duration> {
-        let (began, found) = (Instant::now(), sources::scan(&self.sources));
+        let began = Instant::now();
+        let Some(Scan { found, .. }) = self.scan(hub) else { return Ok(began.elapsed()) };
         let mut survey = self.begin(&found);
         self.refresh_from(0, &mut survey, hub)?;
         self.skipped_at.retain(|id, _| survey.listed.contains_key(id));
@@ -105,6 +107,16 @@ impl Roster {
         file.retire(hub);
         self.store.save(&mut file.slot, &file.bookmark)?;
         self.store.release(file.slot)
+    }
+
+    fn scan(&mut self, hub: &Hub) -> Option<Scan> {
+        let scan = sources::scan(&self.sources, hub)?;
+        for (path, error) in scan.errors.iter().filter(|(path, _)| !self.unreadable.contains(*path))
+        {
+            hub.complain(format_args!("cannot read {}: {error}", path.display()));
+        }
+        self.unreadable = scan.errors.keys().cloned().collect();
+        Some(scan)
     }
 
     fn begin<'a>(&self, found: &'a [Found]) -> Survey<'a> {

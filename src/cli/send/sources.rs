@@ -1,22 +1,19 @@
 //! What the command line names: files, patterns and pipes.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
+use std::fs::Metadata;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use glob::{MatchOptions, Pattern};
+use glob::Pattern;
 
+use super::hub::Hub;
 use super::identity::{Stat, open_without_waiting};
 use super::stream::Stream;
+use super::walk::{MATCHING, WILDCARDS, Walk};
 
-/// As in a shell.
-const MATCHING: MatchOptions = MatchOptions {
-    case_sensitive: true,
-    require_literal_separator: true,
-    require_literal_leading_dot: true,
-};
 const COMPRESSED: [&str; 6] = ["gz", "zst", "xz", "bz2", "lz4", "zip"];
 
 /// One argument that stands for regular files. Its paths are absolute.
@@ -37,13 +34,21 @@ pub(super) struct Found {
     pub(super) source: usize,
 }
 
+pub(super) struct Scan {
+    /// The regular files that are there now, each once, in the order of the arguments.
+    pub(super) found: Vec<Found>,
+    /// The indexes of the sources that matched none.
+    pub(super) absent: Vec<usize>,
+    pub(super) errors: BTreeMap<PathBuf, io::Error>,
+}
+
 /// Sorts the arguments into what can be read again and what cannot.
 pub(super) fn sort(arguments: &[PathBuf]) -> anyhow::Result<(Vec<Source>, Vec<Stream>)> {
     let (mut sources, mut streams) = (Vec::new(), Vec::new());
     for given in arguments.iter().filter(|given| *given != Path::new("-")) {
         let failure = || format!("cannot open {}", given.display());
         let absolute = path::absolute(given).with_context(failure)?;
-        let pattern = given.to_str().filter(|text| text.contains(['*', '?', '[']));
+        let pattern = given.to_str().filter(|text| text.contains(WILDCARDS));
         let kind = match (given.metadata(), pattern) {
             (Err(_), Some(text)) => Kind::Pattern(absolute_pattern(text)?),
             (Err(error), None) if error.kind() == ErrorKind::NotFound => Kind::Path(absolute),
@@ -70,16 +75,25 @@ pub(super) fn sort(arguments: &[PathBuf]) -> anyhow::Result<(Vec<Source>, Vec<St
     Ok((sources, streams))
 }
 
-/// The regular files that are there now, each once, in the order of the arguments.
-pub(super) fn scan(sources: &[Source]) -> Vec<Found> {
-    let (mut all, mut ids) = (Vec::new(), HashSet::new());
+/// `None` if it was stopped, as files that it missed would pass for rotated.
+pub(super) fn scan(sources: &[Source], hub: &Hub) -> Option<Scan> {
+    let (mut found, mut absent, mut ids) = (Vec::new(), Vec::new(), HashSet::new());
+    let mut walk = Walk::new(hub);
     for (index, source) in sources.iter().enumerate() {
-        for name in source.paths() {
-            let stat = Stat::at(&name).filter(|stat| ids.insert(stat.id));
-            all.extend(stat.map(|stat| Found { name, stat, source: index }));
+        let names = match &source.kind {
+            Kind::Path(path) => vec![path.clone()],
+            Kind::Pattern(pattern) => walk.expand(pattern),
+        };
+        let mut has_match = false;
+        for name in names {
+            let Some(file) = walk.metadata(&name).filter(Metadata::is_file) else { continue };
+            let stat = Stat::from(&file);
+            has_match = true;
+            found.extend(ids.insert(stat.id).then_some(Found { name, stat, source: index }));
         }
+        absent.extend((!has_match).then_some(index));
     }
-    all
+    (!hub.is_stopping()).then_some(Scan { found, absent, errors: walk.errors })
 }
 
 pub(super) fn is_compressed(path: &Path) -> bool {
@@ -94,36 +108,22 @@ impl Source {
         }
     }
 
-    /// Why it may match nothing.
     pub(super) fn absence(&self) -> String {
         let given = self.given.display();
-        let cause = match &self.kind {
-            Kind::Path(_) => return format!("cannot open {given}: no such file"),
-            Kind::Pattern(pattern) => matches(pattern).find_map(Result::err),
-        };
-        let cause = cause.map(|error| format!(": {error}")).unwrap_or_default();
-        format!("no file matches {given}{cause}")
-    }
-
-    fn paths(&self) -> Vec<PathBuf> {
         match &self.kind {
-            Kind::Path(path) => vec![path.clone()],
-            Kind::Pattern(pattern) => {
-                matches(pattern).flatten().filter(|path| self.covers(path)).collect()
-            }
+            Kind::Path(_) => format!("cannot open {given}: no such file"),
+            Kind::Pattern(_) => format!("no file matches {given}"),
         }
     }
-}
-
-/// With hidden files: the option that leaves them out panics at a name that is not UTF-8.
-fn matches(pattern: &Pattern) -> impl Iterator<Item = glob::GlobResult> {
-    glob::glob(pattern.as_str()).into_iter().flatten()
 }
 
 fn absolute_pattern(text: &str) -> anyhow::Result<Pattern> {
     let base = if text.starts_with('/') { PathBuf::new() } else { std::env::current_dir()? };
     let whole = Path::new(&Pattern::escape(&base.to_string_lossy())).join(text);
-    let whole: PathBuf = whole.components().collect();
+    let mut whole: PathBuf = whole.components().collect();
+    if whole.ends_with("**") {
+        whole.push("*");
+    }
     Pattern::new(&whole.to_string_lossy())
         .map_err(|error| anyhow::anyhow!("{text} is no file and no pattern: {}", error.msg))
 }
