@@ -10,6 +10,7 @@ mod identity;
 mod patterns;
 mod resume;
 mod rotation;
+mod siblings;
 mod state;
 mod streams;
 mod text;

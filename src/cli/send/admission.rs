@@ -64,7 +64,7 @@ impl<'a, 'found> Admission<'a, 'found> {
             self.resume(key, bookmark);
         }
         self.suspect_rotations();
-        self.roster.refresh_from(0, self.survey, self.hub)?;
+        self.roster.refresh_from(0, self.survey, self.hub);
 
         if args.again {
             self.shelf.of_other_agents.clear();
@@ -74,11 +74,13 @@ impl<'a, 'found> Admission<'a, 'found> {
             self.add_missed(&known_files)?;
             self.survey.nearby = Nearby::default();
         }
+        self.roster.save_all()?;
         for found in self.roster.strangers(found, self.survey) {
             self.add(found, args.from_end && !known_sources.contains(&found.source))?;
         }
         self.roster.store.publish(self.shelf)?;
-        self.roster.refresh_from(first, self.survey, self.hub)
+        self.roster.refresh_from(first, self.survey, self.hub);
+        Ok(())
     }
 
     pub(super) fn later(mut self, found: &[Found]) -> anyhow::Result<()> {
@@ -88,13 +90,15 @@ impl<'a, 'found> Admission<'a, 'found> {
                 self.resume(key, bookmark);
             }
         }
-        self.roster.refresh_from(first, self.survey, self.hub)?;
+        self.roster.refresh_from(first, self.survey, self.hub);
         self.add_missed(&known_files)?;
+        self.roster.save_all()?;
         for found in self.roster.strangers(found, self.survey) {
             self.add(found, false)?;
         }
         self.roster.store.publish(self.shelf)?;
-        self.roster.refresh_from(first, self.survey, self.hub)
+        self.roster.refresh_from(first, self.survey, self.hub);
+        Ok(())
     }
 
     fn source_by_inode(&self, bookmark: &Bookmark) -> Option<usize> {
@@ -144,25 +148,30 @@ impl<'a, 'found> Admission<'a, 'found> {
 
     fn add_missed(&mut self, known: &HashSet<FileId>) -> anyhow::Result<()> {
         for missed in missed::find(self.roster, self.survey) {
-            if !known.contains(&missed.id) && !self.is_busy(missed.id) {
+            let (name, place) = (missed.name.display(), missed.place.display());
+            let is_ours = !known.contains(&missed.id) && !self.is_busy(missed.id);
+            if is_ours && !missed.is_sure {
+                self.hub.warn(format_args!(
+                    "{place} may be a rotation of {name} with unsent lines, and is not sent"
+                ));
+            } else if is_ours {
                 match self.new_bookmark(&missed.place, missed.id, false) {
-                    Ok(new) => {
-                        let mut file =
-                            self.store_new(Bookmark { name: missed.name.clone(), ..new })?;
-                        file.bookmark.marks.status = Status::Rotated;
-                        file.former_name = Some(missed.name.clone());
-                        self.roster.track(file, self.survey);
-                    }
+                    Ok(new) => self.add_rotated(new, &missed.name)?,
                     // It has been renamed again, and the next look finds it.
                     Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                    Err(error) => {
-                        let place = missed.place.display();
-                        self.hub.complain(format_args!("cannot open {place}: {error}"));
-                    }
+                    Err(error) => self.hub.complain(format_args!("cannot open {place}: {error}")),
                 }
             }
             self.roster.trails.iter_mut().for_each(|trail| trail.dismiss(&missed));
         }
+        Ok(())
+    }
+
+    fn add_rotated(&mut self, mut bookmark: Bookmark, name: &Path) -> anyhow::Result<()> {
+        (bookmark.name, bookmark.marks.status) = (name.to_owned(), Status::Rotated);
+        let mut file = self.store_new(bookmark)?;
+        file.former_name = Some(name.to_owned());
+        self.roster.track(file, self.survey);
         Ok(())
     }
 
@@ -172,17 +181,13 @@ impl<'a, 'found> Admission<'a, 'found> {
         all.filter(|old| old.marks.status != Status::Truncated).map(|old| old.id).collect()
     }
 
-    /// Rotation has two signs that a survey cannot see by comparing.
+    /// Follows the names whose next file the last run did not get to see.
     fn suspect_rotations(&mut self) {
         let all = || self.roster.files.values().map(|file| &file.bookmark);
         let is_current = |bookmark: &&Bookmark| bookmark.marks.status == Status::Current;
         let current: HashSet<_> = all().filter(is_current).map(|bookmark| &bookmark.name).collect();
-        // A file that was empty looks the same after a truncation.
-        let empty = all().filter(is_current).filter(|old| old.marks.fingerprint.len == 0);
-        // The last run ended before it saw the next file of that name.
         let last = all().filter(|old| !current.contains(&old.name));
-        let trails: Vec<_> = empty.map(Trail::of).chain(last.map(Trail::back_from)).collect();
-        self.roster.trails.extend(trails);
+        self.roster.trails.extend(last.map(Trail::of));
     }
 
     fn store_new(&mut self, bookmark: Bookmark) -> anyhow::Result<Tracked> {

@@ -39,6 +39,11 @@ impl FileId {
     pub(super) fn has_inode_of(self, other: Self) -> bool {
         (self.inode, self.born_nanos) == (other.inode, other.born_nanos)
     }
+
+    /// True where the file system cannot tell.
+    pub(super) fn is_born_since(self, nanos: u64) -> bool {
+        self.born_nanos == 0 || self.born_nanos >= nanos
+    }
 }
 
 impl Stat {

@@ -1,14 +1,15 @@
 //! Finds files that had a name and lost it to rotation unseen: between two runs, or in a burst.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::bookmark::Bookmark;
 use super::identity::{FileId, Fingerprint, Stat, open_without_waiting};
+use super::names::{self, Scheme};
 use super::roster::Roster;
+use super::sources::is_compressed;
 use super::tracked::{Survey, Tracked};
 
 /// One look can miss a file, as rotations rename many while it lasts.
@@ -20,8 +21,10 @@ pub(super) struct Trail {
     place: PathBuf,
     /// When the file that had the name was last known to.
     since_nanos: u64,
+    /// Its file was empty, so that it may only have grown.
+    is_guess: bool,
     found_at: Instant,
-    /// Files that belong to another bookmark or cannot be read.
+    /// Files that belong to another bookmark, cannot be read, or have been warned of.
     dismissed: HashSet<FileId>,
 }
 
@@ -29,6 +32,16 @@ pub(super) struct Missed {
     pub(super) name: PathBuf,
     pub(super) place: PathBuf,
     pub(super) id: FileId,
+    /// If not, it is compressed or may be another log, and is not to be sent.
+    pub(super) is_sure: bool,
+}
+
+/// A file beside a trail that has been written to since.
+struct Sibling<'a> {
+    place: &'a Path,
+    stat: &'a Stat,
+    /// The path that it is named after.
+    original: &'a Path,
 }
 
 impl Trail {
@@ -37,15 +50,14 @@ impl Trail {
             name: bookmark.name.clone(),
             place: bookmark.place.clone(),
             since_nanos: bookmark.marks.modified_nanos,
+            is_guess: false,
             found_at: Instant::now(),
             dismissed: HashSet::new(),
         }
     }
 
-    /// For a bookmark whose file has moved on from its name.
-    pub(super) fn back_from(bookmark: &Bookmark) -> Self {
-        let place = bookmark.place.with_file_name(bookmark.name.file_name().unwrap_or_default());
-        Self { place, ..Self::of(bookmark) }
+    pub(super) fn into_guess(self) -> Self {
+        Self { is_guess: true, ..self }
     }
 
     pub(super) fn is_fresh(&self) -> bool {
@@ -60,32 +72,88 @@ impl Trail {
         self.place != bookmark.place
     }
 
-    fn leads_to(&self, path: &Path, stat: &Stat) -> bool {
-        let born = stat.id.born_nanos;
-        stat.modified_nanos > self.since_nanos
-            && (born == 0 || born >= self.since_nanos)
-            && is_numbered_after(path, &self.place)
-            && !self.dismissed.contains(&stat.id)
+    fn leads_to(&self, sibling: &Sibling) -> bool {
+        sibling.stat.modified_nanos > self.since_nanos
+            && !self.dismissed.contains(&sibling.stat.id)
+            && names::is_named_after(sibling.place, sibling.original)
+    }
+
+    /// No content confirms the choice, so a name that another log could have takes more: to be
+    /// dated or numbered like the `relatives`, and older than the file that has the name now.
+    fn is_rotation(&self, sibling: &Sibling, relatives: &[&Tracked], holder: Option<Stat>) -> bool {
+        let Sibling { place, stat, original } = *sibling;
+        let Some(scheme) = Scheme::of(place, original) else { return false };
+        let rotated = relatives.iter().filter(|file| file.former_name.is_some());
+        let known: Vec<_> =
+            rotated.filter_map(|file| Scheme::of(&file.bookmark.place, original)).collect();
+        let fits = known.contains(&scheme) || known.is_empty() && scheme.is_dated;
+        let is_older = holder.is_none_or(|holder| {
+            if holder.id.born_nanos > self.since_nanos {
+                stat.id.born_nanos <= holder.id.born_nanos
+            } else {
+                stat.modified_nanos <= holder.modified_nanos
+            }
+        });
+        stat.id.is_born_since(self.since_nanos) && (!scheme.is_ambiguous || fits && is_older)
+    }
+
+    /// Whether it may hold lines that were written under the trail's name and never seen.
+    fn is_suspect(&self, sibling: &Sibling, relatives: &[&Tracked]) -> bool {
+        let Sibling { place, stat, original } = *sibling;
+        let unpacked = if is_compressed(place) { place.with_extension("") } else { place.into() };
+        // Compressors keep the time of their input.
+        let is_packed_from = |file: &&Tracked| {
+            let is_at_work = file.bookmark.place == unpacked && unpacked.exists();
+            is_at_work || file.bookmark.marks.modified_nanos == stat.modified_nanos
+        };
+        let is_new = stat.id.is_born_since(self.since_nanos);
+        let is_plausible = match Scheme::of(&unpacked, original) {
+            // A copy may have overwritten an older one.
+            Some(scheme) => is_new || !scheme.is_ambiguous,
+            None => is_new && (!self.is_guess || is_compressed(place)),
+        };
+        is_plausible
+            && stat.len > 0
+            && !(is_compressed(place) && relatives.iter().any(is_packed_from))
     }
 }
 
+/// The files that are neither tracked nor copies of one that is.
 pub(super) fn find(roster: &Roster, survey: &mut Survey) -> Vec<Missed> {
-    let (mut all, mut ids) = (Vec::new(), HashSet::new());
+    let mut all = HashMap::<FileId, Missed>::new();
     for trail in &roster.trails {
-        let has_had_name = |file: &&Tracked| {
-            !file.is_truncated()
-                && *file.former_name.as_ref().unwrap_or(&file.bookmark.name) == trail.name
-        };
-        for (place, stat) in survey.nearby.beside(&trail.place) {
-            if !trail.leads_to(place, stat)
-                || survey.taken.contains(&stat.id)
-                || !ids.insert(stat.id)
-            {
+        for missed in follow(trail, roster, survey) {
+            // What one name only suspects, another may be sure of.
+            if all.get(&missed.id).is_none_or(|other| !other.is_sure) {
+                all.insert(missed.id, missed);
+            }
+        }
+    }
+    all.into_values().collect()
+}
+
+fn follow(trail: &Trail, roster: &Roster, survey: &mut Survey) -> Vec<Missed> {
+    let has_had_name = |file: &&Tracked| {
+        !file.is_truncated()
+            && *file.former_name.as_ref().unwrap_or(&file.bookmark.name) == trail.name
+    };
+    let (mut all, holder) = (Vec::new(), Stat::at(&trail.name));
+    for original in &names::originals(&trail.name, &trail.place) {
+        for (place, stat) in survey.nearby.beside(original) {
+            let (sibling, id) = (Sibling { place, stat, original }, stat.id);
+            let is_holder = holder.is_some_and(|holder| holder.id == id);
+            if !trail.leads_to(&sibling) || is_holder || survey.taken.contains(&id) {
                 continue;
             }
-            let mut relatives = roster.files.values().filter(has_had_name);
-            if !relatives.any(|file| may_be_copy(place, stat, file).unwrap_or(false)) {
-                all.push(Missed { name: trail.name.clone(), place: place.clone(), id: stat.id });
+            let relatives: Vec<_> = roster.files.values().filter(has_had_name).collect();
+            let is_sure = trail.is_rotation(&sibling, &relatives, holder);
+            // One that the arguments match is sent in any case, under its own name.
+            let is_suspect =
+                || !survey.listed.contains_key(&id) && trail.is_suspect(&sibling, &relatives);
+            if (is_sure || is_suspect())
+                && !relatives.iter().any(|file| may_be_copy(place, stat, file).unwrap_or(false))
+            {
+                all.push(Missed { name: trail.name.clone(), place: place.clone(), id, is_sure });
             }
         }
     }
@@ -101,14 +169,4 @@ fn may_be_copy(place: &Path, stat: &Stat, original: &Tracked) -> io::Result<bool
     let is_prefix = Fingerprint::take(&file, stat.len)?.map(|print| print.matches(&copy));
     Ok(is_prefix.transpose()? == Some(true)
         || !original.bookmark.marks.fingerprint.matches(&file)?)
-}
-
-/// `app.log.1` or `app.log-20300101`. It is strict, as no content confirms the choice.
-fn is_numbered_after(path: &Path, original: &Path) -> bool {
-    match path.as_os_str().as_bytes().strip_prefix(original.as_os_str().as_bytes()) {
-        Some([b'.' | b'-' | b'_', b'0'..=b'9', rest @ ..]) => {
-            rest.iter().all(|byte| b"0123456789.-_:T".contains(byte))
-        }
-        _ => false,
-    }
 }

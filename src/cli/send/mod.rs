@@ -11,6 +11,7 @@ mod bookmark;
 mod hub;
 mod identity;
 mod missed;
+mod names;
 mod nearby;
 mod pass;
 mod resume;

@@ -2,14 +2,17 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
-use std::os::unix::ffi::OsStrExt;
+use std::io;
 use std::path::{Path, PathBuf};
 
-use super::bookmark::Bookmark;
+use super::bookmark::{Bookmark, Marks};
 use super::identity::{FileId, Stat, open_without_waiting};
+use super::names::{self, Scheme, is_named_after};
 
 /// The longest time from a rotation's copy to its truncation.
 const COPY_TO_TRUNCATE_NANOS: u64 = 60_000_000_000;
+/// Two logs do not begin alike for this long.
+const TELLING_BYTES: u64 = 4096;
 
 /// Reads each directory once, so it is meant for one survey.
 #[derive(Default)]
@@ -35,25 +38,21 @@ impl Nearby {
         bookmark: &Bookmark,
         taken: &HashSet<FileId>,
     ) -> Option<(PathBuf, File, Stat)> {
-        // The copy may be newer than the listing.
-        self.0.remove(bookmark.place.parent()?);
         let (print, modified) = (bookmark.marks.fingerprint, bookmark.marks.modified_nanos);
-        let copies = self.beside(&bookmark.place).iter().filter_map(|(path, stat)| {
-            if taken.contains(&stat.id) || !is_named_after(path, &bookmark.place) {
-                return None;
-            }
-            let file = open_without_waiting(path).ok()?;
-            let is_copy = if stat.len >= print.len {
-                stat.modified_nanos >= modified && print.matches(&file).ok()?
-            } else {
-                // Lines were written, and seen, between the copy and the truncation.
-                let age = modified.checked_sub(stat.modified_nanos)?;
-                age < COPY_TO_TRUNCATE_NANOS && print.begins_like(&file).ok()?
-            };
-            is_copy.then(|| (path.clone(), file, *stat))
-        });
+        let mut copies = Vec::new();
+        for original in names::originals(&bookmark.name, &bookmark.place) {
+            // The copy may be newer than the listing.
+            self.0.remove(original.parent()?);
+            copies.extend(self.beside(&original).iter().filter_map(|(path, stat)| {
+                let scheme = Scheme::of(path, &original).filter(|_| !taken.contains(&stat.id))?;
+                let file = open_without_waiting(path).ok()?;
+                is_copy(&file, stat, &scheme, &bookmark.marks)
+                    .ok()?
+                    .then(|| (path.clone(), file, *stat))
+            }));
+        }
         // Of copies that begin alike, the later ones are of later contents.
-        copies.min_by_key(|(_, _, stat)| {
+        copies.into_iter().min_by_key(|(_, _, stat)| {
             (stat.len < print.len, stat.modified_nanos.abs_diff(modified))
         })
     }
@@ -69,10 +68,19 @@ impl Nearby {
     }
 }
 
-/// Whether it is named as rotation names things: `app.log.1` or `app-2030.log` beside `app.log`.
-pub(super) fn is_named_after(path: &Path, original: &Path) -> bool {
-    let stem = original.with_extension("");
-    let rest = path.as_os_str().as_bytes().strip_prefix(stem.as_os_str().as_bytes());
-    path.as_os_str().len() > original.as_os_str().len()
-        && rest.is_some_and(|rest| !rest.contains(&b'/') && !rest[0].is_ascii_alphanumeric())
+/// Another log may begin alike, with a header or a banner, so the content alone proves little.
+fn is_copy(file: &File, stat: &Stat, scheme: &Scheme, of: &Marks) -> io::Result<bool> {
+    let (print, modified) = (of.fingerprint, of.modified_nanos);
+    let is_telling = print.len >= TELLING_BYTES;
+    // Lines may have been written, and seen, after the copying began.
+    let may_be_early = is_telling || stat.len <= print.len;
+    let earliest = modified.saturating_sub(if may_be_early { COPY_TO_TRUNCATE_NANOS } else { 0 });
+    if !stat.id.is_born_since(earliest) || !(is_telling || scheme.is_usual()) {
+        return Ok(false);
+    }
+    if stat.len >= print.len {
+        Ok(stat.modified_nanos >= modified && print.matches(file)?)
+    } else {
+        Ok((earliest..=modified).contains(&stat.modified_nanos) && print.begins_like(file)?)
+    }
 }

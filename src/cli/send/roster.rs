@@ -13,7 +13,8 @@ use super::bookmark::{Bookmark, Status};
 use super::hub::Hub;
 use super::identity::{FileId, Fingerprint, Stat, nanos, open_without_waiting};
 use super::missed::{self, Trail};
-use super::nearby::{Nearby, is_named_after};
+use super::names::is_named_after;
+use super::nearby::Nearby;
 use super::sources::{self, Found, Scan, Source};
 use super::store::Store;
 use super::tracked::{Presence, Survey, Tracked};
@@ -79,6 +80,7 @@ impl Roster {
         }
         let mut survey = roster.begin(&found);
         Admission::new(&mut roster, shelf, &mut survey, hub).at_start(&found, args)?;
+        roster.save_all()?;
         roster.sort_as(&found);
         Ok(Some(roster))
     }
@@ -88,7 +90,7 @@ impl Roster {
         let began = Instant::now();
         let Some(Scan { found, .. }) = self.scan(hub) else { return Ok(began.elapsed()) };
         let mut survey = self.begin(&found);
-        self.refresh_from(0, &mut survey, hub)?;
+        self.refresh_from(0, &mut survey, hub);
         self.skipped_at.retain(|id, _| survey.listed.contains_key(id));
         self.suspected_since.retain(|id, _| survey.listed.contains_key(id));
         let has_strangers = !self.strangers(&found, &survey).is_empty();
@@ -99,6 +101,7 @@ impl Roster {
             Admission::new(self, shelf, &mut survey, hub).later(&found)?;
         }
         self.trails.retain(Trail::is_fresh);
+        self.save_all()?;
         Ok(cost)
     }
 
@@ -130,21 +133,25 @@ impl Roster {
         }
     }
 
-    pub(super) fn refresh_from(
-        &mut self,
-        first: Serial,
-        survey: &mut Survey,
-        hub: &Hub,
-    ) -> anyhow::Result<()> {
+    /// It saves nothing: only the old bookmarks could find the trails again after a kill.
+    pub(super) fn refresh_from(&mut self, first: Serial, survey: &mut Survey, hub: &Hub) {
         for (_, file) in self.files.range_mut(first..) {
-            let is_current = |file: &Tracked| file.bookmark.marks.status == Status::Current;
-            let trail = is_current(file).then(|| Trail::of(&file.bookmark));
+            let before = file.bookmark.marks;
+            let trail = (before.status == Status::Current).then(|| Trail::of(&file.bookmark));
             file.refresh(survey, hub);
-            let has_left = !is_current(file) || file.presence == Presence::Gone;
-            self.trails.extend(trail.filter(|trail| has_left || trail.is_left_by(&file.bookmark)));
-            self.store.save(&mut file.slot, &file.bookmark)?;
+            let (Some(trail), now) = (trail, file.bookmark.marks) else { continue };
+            let has_left = now.status != Status::Current || file.presence == Presence::Gone;
+            if has_left || trail.is_left_by(&file.bookmark) {
+                self.trails.push(trail);
+            } else if before.fingerprint.len == 0 && now.modified_nanos != before.modified_nanos {
+                // A file that was empty shows no truncation.
+                self.trails.push(trail.into_guess());
+            }
         }
-        Ok(())
+    }
+
+    pub(super) fn save_all(&mut self) -> anyhow::Result<()> {
+        self.files.values_mut().try_for_each(|file| self.store.save(&mut file.slot, &file.bookmark))
     }
 
     /// The files that are not tracked, and that nothing speaks against for now.

@@ -246,6 +246,7 @@ impl Tracked {
             return Ok(());
         };
         let print = Fingerprint::take(&file, stat.len)?.ok_or(ErrorKind::NotFound)?;
+        hub.say(format_args!("{name} was truncated: {} is taken as its copy", place.display()));
         let marks = &mut self.bookmark.marks;
         let lost = marks
             .fingerprint
@@ -267,7 +268,10 @@ impl Tracked {
 
     fn accept(&mut self, file: Arc<File>, stat: Stat, print: Fingerprint, survey: &mut Survey) {
         let marks = &mut self.bookmark.marks;
-        if marks.fingerprint != print {
+        // An empty file has only its time to show that it was written to and truncated.
+        if marks.fingerprint != print
+            || print.len == 0 && marks.modified_nanos != stat.modified_nanos
+        {
             (marks.fingerprint, marks.modified_nanos) = (print, stat.modified_nanos);
             self.changed_at = Instant::now();
         }

@@ -1,0 +1,91 @@
+//! What a file's name says about whether it is a rotation of another.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// A process id or a port has fewer.
+const MIN_TIMESTAMP_DIGITS: usize = 8;
+
+/// How a number or a date is added to a name. The rotations of one log share it.
+#[derive(Debug, PartialEq)]
+pub(super) struct Scheme {
+    /// `app.1.log` or `worker-2`, as a log of its own could be named, and not `app.log.1`.
+    pub(super) is_ambiguous: bool,
+    pub(super) is_dated: bool,
+    separators: Vec<u8>,
+}
+
+impl Scheme {
+    pub(super) fn of(path: &Path, original: &Path) -> Option<Self> {
+        let appended = bytes(path).strip_prefix(bytes(original)).filter(|added| is_suffix(added));
+        let inserted = || {
+            let (stem, own_stem) = (original.with_extension(""), path.with_extension(""));
+            let added = bytes(&own_stem).strip_prefix(bytes(&stem))?;
+            (path.extension() == original.extension() && is_suffix(added)).then(|| added.to_vec())
+        };
+        let suffix = appended.map(<[u8]>::to_vec).or_else(inserted)?;
+        let is_dated = is_date(&suffix[1..]);
+        let is_plain = original.extension().is_some() || is_dated || suffix[0] == b'.';
+        let separators = suffix.into_iter().filter(|byte| !byte.is_ascii_digit());
+        Some(Self {
+            is_ambiguous: appended.is_none() || !is_plain,
+            is_dated,
+            separators: separators.take(if is_dated { 1 } else { usize::MAX }).collect(),
+        })
+    }
+
+    /// All but `worker-2.log` and `worker_2.log`, which are more often logs of their own.
+    pub(super) fn is_usual(&self) -> bool {
+        !self.is_ambiguous || self.is_dated || self.separators.starts_with(b".")
+    }
+}
+
+/// The paths after which a file's rotations may be named: more than one if it has a link.
+pub(super) fn originals(name: &Path, place: &Path) -> Vec<PathBuf> {
+    let own_name = name.file_name().unwrap_or_default();
+    let mut all = vec![place.to_owned()];
+    if name.is_symlink() {
+        let directory = name.parent().and_then(|parent| parent.canonicalize().ok());
+        all.extend(directory.map(|directory| directory.join(own_name)));
+        // If that exists, the names after it are its own rotations.
+        all.extend(unnumbered(place).filter(|path| path.symlink_metadata().is_err()));
+    } else if place.file_name() != Some(own_name) {
+        all.push(place.with_file_name(own_name));
+    }
+    all
+}
+
+/// The name without its last number or date.
+pub(super) fn unnumbered(path: &Path) -> Option<PathBuf> {
+    let name = path.file_name()?.as_bytes();
+    [name.len(), path.file_stem()?.len()].into_iter().find_map(|end| {
+        let starts = || (1..end).filter(|&start| is_suffix(&name[start..end]));
+        let start = starts().find(|start| is_date(&name[start + 1..])).or(starts().next_back())?;
+        Some(path.with_file_name(OsStr::from_bytes(&[&name[..start], &name[end..]].concat())))
+    })
+}
+
+/// Whether it begins with the other's stem, as `app.log.old` and `app-audit.log` do.
+pub(super) fn is_named_after(path: &Path, original: &Path) -> bool {
+    let stem = original.with_extension("");
+    let rest = bytes(path).strip_prefix(bytes(&stem));
+    path != original
+        && rest.is_some_and(|rest| {
+            !rest.contains(&b'/') && rest.first().is_some_and(|byte| !byte.is_ascii_alphanumeric())
+        })
+}
+
+fn is_suffix(text: &[u8]) -> bool {
+    matches!(text, [b'.' | b'-' | b'_', b'0'..=b'9', rest @ ..]
+        if rest.iter().all(|byte| b"0123456789.-_:TZ".contains(byte)))
+}
+
+fn is_date(text: &[u8]) -> bool {
+    let digits = text.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    digits >= MIN_TIMESTAMP_DIGITS || digits == 4 && text.starts_with(b"20")
+}
+
+fn bytes(path: &Path) -> &[u8] {
+    path.as_os_str().as_bytes()
+}

@@ -1,0 +1,119 @@
+//! Which files beside a log are its rotations, and which are not to be sent.
+
+use std::os::unix::fs::symlink;
+
+use rustix::process::Signal;
+
+use crate::bench::{Bench, assert_says, next_file_time};
+
+fn sent_once(content: &str) -> Bench {
+    let bench = Bench::new();
+    bench.write("app.log", content);
+    bench.send(&["app.log"]);
+    next_file_time(&bench);
+    bench
+}
+
+#[test]
+fn rotations_that_keep_the_extension_are_all_sent() {
+    for names in [["app-2030-01-01.log", "app-2030-01-02.log"], ["app.2.log", "app.1.log"]] {
+        for rotate in [Bench::rename, Bench::copy] {
+            let bench = sent_once("a1\n");
+            bench.append("app.log", "a2\n");
+            for (name, next) in names.into_iter().zip(["b1\n", "c1\n"]) {
+                rotate(&bench, "app.log", name);
+                next_file_time(&bench);
+                bench.write("app.log", next);
+            }
+            assert!(!bench.send(&["app.log"]).contains("warning"));
+            assert_eq!(bench.stored(), "a1\na2\nb1\nc1\n", "{names:?}");
+        }
+    }
+}
+
+#[test]
+fn a_link_that_was_repointed_twice_loses_no_target() {
+    for target in ["app.log.2030010#", "app-2030010#.log", "other-#.txt"] {
+        let bench = Bench::new();
+        for day in ["1", "2", "3"] {
+            let target = target.replace('#', day);
+            next_file_time(&bench);
+            bench.write(&target, format!("{day}\n"));
+            symlink(target, bench.path("link")).unwrap();
+            bench.rename("link", "app.log");
+            if day != "2" {
+                assert!(!bench.send(&["app.log"]).contains("warning"));
+            }
+        }
+        assert_eq!(bench.stored(), "1\n2\n3\n", "{target}");
+    }
+}
+
+#[test]
+fn an_empty_file_is_finished_from_a_dated_copy_also_under_a_follower() {
+    let bench = sent_once("");
+    let fill_and_rotate = |line, copy| {
+        next_file_time(&bench);
+        bench.append("app.log", line);
+        bench.copy("app.log", copy);
+        bench.write("app.log", "");
+    };
+    fill_and_rotate("1\n", "app-2030.log");
+    let follower = bench.start(&["app.log", "--follow"]);
+    bench.expect("1\n");
+    follower.signal(Signal::STOP);
+    fill_and_rotate("2\n", "app-2031.log");
+    follower.signal(Signal::CONT);
+    bench.expect("1\n2\n");
+}
+
+#[test]
+fn a_compressed_copy_is_warned_of_once() {
+    for before in ["", "a1\n"] {
+        let bench = sent_once(before);
+        bench.append("app.log", "a2\n");
+        bench.write("app.log.1.gz", "packed");
+        bench.write("app.log", "");
+        assert_says(&bench.send(&["app.log"]), "app.log.1.gz may be a rotation of");
+        assert!(!bench.send(&["app.log"]).contains("warning"));
+        assert_eq!(bench.stored(), before);
+    }
+}
+
+#[test]
+fn what_may_be_another_log_is_warned_of_and_not_sent() {
+    for other in ["app-2.log", "app.2.log", "app-2031.log", "app-audit.log", "app.log.old"] {
+        let bench = sent_once("1\n");
+        bench.write(other, "SECRET\n");
+        bench.rename("app.log", "app.log.1");
+        bench.write("app.log", "2\n");
+        assert_says(&bench.send(&["app.log"]), &format!("{other} may be a rotation of"));
+        assert_eq!(bench.stored(), "1\n2\n");
+    }
+}
+
+#[test]
+fn a_log_with_the_same_header_is_no_copy() {
+    for (other, is_older) in [("app-audit.log", false), ("app-2.log", false), ("app.log.1", true)] {
+        let bench = Bench::new();
+        if is_older {
+            bench.write(other, "");
+            next_file_time(&bench);
+        }
+        bench.write("app.log", "id,name\n");
+        bench.send(&["app.log"]);
+        next_file_time(&bench);
+        bench.write(other, "id,name\nSECRET\n");
+        bench.write("app.log", "rewritten\n");
+        assert_says(&bench.send(&["app.log"]), &format!("{other} may be a rotation of"));
+        assert_eq!(bench.stored(), "id,name\nrewritten\n");
+    }
+}
+
+#[test]
+fn the_file_that_is_taken_as_the_copy_is_named() {
+    let bench = sent_once("1\n");
+    bench.copy("app.log", "app.log.1");
+    bench.write("app.log", "2\n");
+    assert_says(&bench.send(&["app.log"]), "app.log.1 is taken as its copy");
+}
