@@ -197,3 +197,46 @@ fn a_file_that_vanished_unfinished_is_reported_once() {
     }
     assert_eq!(bench.stored(), "1\n2\n2\n");
 }
+
+#[test]
+fn rotations_that_an_earlier_run_saw_keep_their_order() {
+    for (names, flags) in [(["1", "2", "3"], &[][..]), (["z", "y", "x"], &["--follow"])] {
+        let mut bench = Bench::new();
+        bench.write("app.log", "a1\n");
+        bench.send(&["app.log*"]);
+        bench.agent.kill();
+        bench.append("app.log", "a2\n");
+        for (name, next) in names.into_iter().zip(["b1\n", "c1\n", "d1\n"]) {
+            bench.rename("app.log", &format!("app.log.{name}"));
+            bench.write("app.log", next);
+            bench.send_fails(&["app.log*", "--timeout", "100ms"]);
+        }
+        bench.agent.restart();
+        let _sender = bench.start(&[&["app.log*"], flags].concat());
+        bench.expect("a1\na2\nb1\nc1\nd1\n");
+    }
+}
+
+#[test]
+fn a_first_run_sends_a_matched_family_oldest_first() {
+    for flags in [&[][..], &["--follow"]] {
+        let bench = Bench::new();
+        let mut expected = String::new();
+        for name in (1..=20).rev().map(|age| format!("app.log.{age}")).chain(["app.log".into()]) {
+            bench.write(&name, format!("{name}\n"));
+            expected += &format!("{name}\n");
+        }
+        let _sender = bench.start(&[&["app.log*"], flags].concat());
+        bench.expect(&expected);
+    }
+}
+
+#[test]
+fn a_family_keeps_its_place_among_the_arguments() {
+    let bench = Bench::new();
+    for name in ["app.log.1", "app.log", "db.log.1", "db.log"] {
+        bench.write(name, format!("{name}\n"));
+    }
+    bench.send(&["db.log", "db.log.1", "app.log*"]);
+    assert_eq!(bench.stored(), "db.log\ndb.log.1\napp.log.1\napp.log\n");
+}

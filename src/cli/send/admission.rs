@@ -169,8 +169,8 @@ impl<'a, 'found> Admission<'a, 'found> {
 
     fn add_rotated(&mut self, mut bookmark: Bookmark, name: &Path) -> anyhow::Result<()> {
         (bookmark.name, bookmark.marks.status) = (name.to_owned(), Status::Rotated);
-        let mut file = self.store_new(bookmark)?;
-        file.former_name = Some(name.to_owned());
+        bookmark.former_name = Some(name.to_owned());
+        let file = self.store_new(bookmark)?;
         self.roster.track(file, self.survey);
         Ok(())
     }
@@ -215,7 +215,7 @@ impl<'a, 'found> Admission<'a, 'found> {
         };
         let ticket = other.map_or_else(Ticket::generate, |other| other.ticket.clone());
         let (agent, name) = (self.roster.store.agent.clone(), name.to_owned());
-        Ok(Bookmark { marks, ticket, agent, id, name, place })
+        Ok(Bookmark { marks, ticket, agent, id, name, former_name: None, place })
     }
 
     fn is_busy(&self, id: FileId) -> bool {

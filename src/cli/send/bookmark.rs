@@ -14,6 +14,8 @@ use crate::Ticket;
 
 const MAGIC: &str = "ackline-bookmark ";
 const VERSION: u32 = 1;
+/// Paths are absolute, so this is none.
+const NO_NAME: &str = "-";
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
 
 #[derive(Clone, Debug, PartialEq)]
@@ -24,6 +26,8 @@ pub(super) struct Bookmark {
     pub(super) id: FileId,
     /// The path that the command line last matched.
     pub(super) name: PathBuf,
+    /// The first name that it has lost to rotation.
+    pub(super) former_name: Option<PathBuf>,
     /// Where the file last was, with links resolved.
     pub(super) place: PathBuf,
 }
@@ -60,18 +64,25 @@ pub(super) enum Unreadable {
 }
 
 impl Bookmark {
+    /// The name that it shares with the files before and after it.
+    pub(super) fn first_name(&self) -> &Path {
+        self.former_name.as_ref().unwrap_or(&self.name)
+    }
+
     pub(super) fn encode(&self) -> String {
         let Marks { acknowledged, offered, fingerprint, modified_nanos, status } = self.marks;
         let Fingerprint { len, head, body } = fingerprint;
         let FileId { device, inode, born_nanos } = self.id;
         let (status, ticket) = (status.word(), self.ticket.to_text());
-        let [agent, name, place] = [Path::new(&self.agent), &self.name, &self.place]
-            .map(|text| percent_encode(text.as_os_str().as_bytes(), ESCAPED));
+        let former = self.former_name.as_deref().unwrap_or(Path::new(NO_NAME));
+        let [agent, name, former, place] =
+            [Path::new(&self.agent), &self.name, former, &self.place]
+                .map(|text| percent_encode(text.as_os_str().as_bytes(), ESCAPED));
         let fields = format!(
             "acknowledged {acknowledged:020}\noffered {offered:020}\nlength {len:020}\n\
              head {head:010}\nbody {body:010}\nmodified {modified_nanos:020}\nstatus {status:>9}\n\
              ticket {ticket}\nagent {agent}\ndevice {device}\ninode {inode}\nborn {born_nanos}\n\
-             name {name}\nplace {place}\n"
+             name {name}\nformer {former}\nplace {place}\n"
         );
         format!("{MAGIC}{VERSION}\n{}\n{fields}", checksum_line(&fields))
     }
@@ -95,6 +106,7 @@ impl Bookmark {
         };
         let number = |key| field(key)?.parse::<u64>().ok();
         let bytes = |key| Some(percent_decode_str(field(key)?).collect::<Vec<u8>>());
+        let path = |key| Some(PathBuf::from(OsString::from_vec(bytes(key)?)));
         let fingerprint = Fingerprint {
             len: number("length")?,
             head: field("head")?.parse().ok()?,
@@ -115,8 +127,9 @@ impl Bookmark {
             ticket: field("ticket")?.parse().ok()?,
             agent: String::from_utf8(bytes("agent")?).ok()?,
             id: FileId { device, inode, born_nanos },
-            name: OsString::from_vec(bytes("name")?).into(),
-            place: OsString::from_vec(bytes("place")?).into(),
+            name: path("name")?,
+            former_name: Some(path("former")?).filter(|name| name != Path::new(NO_NAME)),
+            place: path("place")?,
         })
     }
 }

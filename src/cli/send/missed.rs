@@ -83,7 +83,7 @@ impl Trail {
     fn is_rotation(&self, sibling: &Sibling, relatives: &[&Tracked], holder: Option<Stat>) -> bool {
         let Sibling { place, stat, original } = *sibling;
         let Some(scheme) = Scheme::of(place, original) else { return false };
-        let rotated = relatives.iter().filter(|file| file.former_name.is_some());
+        let rotated = relatives.iter().filter(|file| file.bookmark.former_name.is_some());
         let known: Vec<_> =
             rotated.filter_map(|file| Scheme::of(&file.bookmark.place, original)).collect();
         let fits = known.contains(&scheme) || known.is_empty() && scheme.is_dated;
@@ -133,10 +133,8 @@ pub(super) fn find(roster: &Roster, survey: &mut Survey) -> Vec<Missed> {
 }
 
 fn follow(trail: &Trail, roster: &Roster, survey: &mut Survey) -> Vec<Missed> {
-    let has_had_name = |file: &&Tracked| {
-        !file.is_truncated()
-            && *file.former_name.as_ref().unwrap_or(&file.bookmark.name) == trail.name
-    };
+    let has_had_name =
+        |file: &&Tracked| !file.is_truncated() && file.bookmark.first_name() == trail.name;
     let (mut all, holder) = (Vec::new(), Stat::at(&trail.name));
     for original in &names::originals(&trail.name, &trail.place) {
         for (place, stat) in survey.nearby.beside(original) {

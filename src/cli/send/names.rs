@@ -49,21 +49,27 @@ pub(super) fn originals(name: &Path, place: &Path) -> Vec<PathBuf> {
         let directory = name.parent().and_then(|parent| parent.canonicalize().ok());
         all.extend(directory.map(|directory| directory.join(own_name)));
         // If that exists, the names after it are its own rotations.
-        all.extend(unnumbered(place).filter(|path| path.symlink_metadata().is_err()));
+        all.extend(
+            split(place).map(|(path, _)| path).filter(|path| path.symlink_metadata().is_err()),
+        );
     } else if place.file_name() != Some(own_name) {
         all.push(place.with_file_name(own_name));
     }
     all
 }
 
-/// The name without its last number or date.
-pub(super) fn unnumbered(path: &Path) -> Option<PathBuf> {
-    let name = path.file_name()?.as_bytes();
-    [name.len(), path.file_stem()?.len()].into_iter().find_map(|end| {
-        let starts = || (1..end).filter(|&start| is_suffix(&name[start..end]));
-        let start = starts().find(|start| is_date(&name[start + 1..])).or(starts().next_back())?;
-        Some(path.with_file_name(OsStr::from_bytes(&[&name[..start], &name[end..]].concat())))
-    })
+/// The log whose rotation a file seems to be, by its name alone. Otherwise the name itself.
+pub(super) fn family(path: &Path) -> PathBuf {
+    let is_usual =
+        |original: &PathBuf| Scheme::of(path, original).is_some_and(|way| way.is_usual());
+    let original = split(path).map(|(original, _)| original).filter(is_usual);
+    original.map_or_else(|| path.to_owned(), |original| family(&original))
+}
+
+/// A rotation's number, unless that is a date. It rises with age.
+pub(super) fn number(path: &Path) -> Option<u64> {
+    let (_, digits) = split(path).filter(|(_, digits)| !is_date(digits))?;
+    str::from_utf8(digits).ok()?.parse().ok()
 }
 
 /// Whether it begins with the other's stem, as `app.log.old` and `app-audit.log` do.
@@ -74,6 +80,17 @@ pub(super) fn is_named_after(path: &Path, original: &Path) -> bool {
         && rest.is_some_and(|rest| {
             !rest.contains(&b'/') && rest.first().is_some_and(|byte| !byte.is_ascii_alphanumeric())
         })
+}
+
+/// The name without its last number or date, and that.
+fn split(path: &Path) -> Option<(PathBuf, &[u8])> {
+    let name = path.file_name()?.as_bytes();
+    [name.len(), path.file_stem()?.len()].into_iter().find_map(|end| {
+        let starts = || (1..end).filter(|&start| is_suffix(&name[start..end]));
+        let start = starts().find(|start| is_date(&name[start + 1..])).or(starts().next_back())?;
+        let rest = [&name[..start], &name[end..]].concat();
+        Some((path.with_file_name(OsStr::from_bytes(&rest)), &name[start + 1..end]))
+    })
 }
 
 fn is_suffix(text: &[u8]) -> bool {
@@ -88,4 +105,27 @@ fn is_date(text: &[u8]) -> bool {
 
 fn bytes(path: &Path) -> &[u8] {
     path.as_os_str().as_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_family_is_the_name_without_what_rotation_adds() {
+        for (name, expected) in [
+            ("app.log.12", "app.log"),
+            ("app.log-20300101", "app.log"),
+            ("app.3.log", "app.log"),
+            ("app-2030-01-01T10-00-00.000.log", "app.log"),
+            ("app-2030-01-01.log.1", "app.log"),
+            ("messages.1", "messages"),
+            ("worker-2-20300101.log", "worker-2.log"),
+            ("worker-8080.log", "worker-8080.log"),
+            ("worker-2", "worker-2"),
+            ("1.log", "1.log"),
+        ] {
+            assert_eq!(family(Path::new(name)), Path::new(expected));
+        }
+    }
 }

@@ -37,6 +37,8 @@ pub(super) struct Roster {
     /// How many the process may have open.
     pub(super) descriptors: usize,
     pub(super) sources: Vec<Source>,
+    /// The sources that are no patterns.
+    pub(super) named: HashSet<PathBuf>,
     is_following: bool,
     pub(super) next_serial: Serial,
     pub(super) skipped_at: HashMap<FileId, Instant>,
@@ -58,6 +60,7 @@ impl Roster {
             files: BTreeMap::new(),
             store,
             descriptors: raise_descriptor_limit(MAX_DESCRIPTORS),
+            named: sources.iter().filter_map(Source::path).map(Into::into).collect(),
             sources,
             is_following: args.follow,
             next_serial: 0,
@@ -176,7 +179,7 @@ impl Roster {
             return false;
         }
         let is_original = |file: &&Tracked| {
-            file.former_name.is_none()
+            file.bookmark.former_name.is_none()
                 && file.presence == Presence::InDirectory
                 && is_named_after(&found.name, &file.bookmark.name)
         };

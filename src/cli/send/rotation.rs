@@ -1,9 +1,11 @@
 //! The order of a rotated file and its successor, and when the old one counts as finished.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use super::names;
 use super::roster::{Roster, Serial};
 use super::tracked::{Presence, Tracked};
 
@@ -13,52 +15,85 @@ const MAX_HOLD: Duration = Duration::from_secs(3);
 const QUIET: Duration = Duration::from_secs(10);
 /// The same, once the new file has content.
 const QUIET_WITH_SUCCESSOR: Duration = Duration::from_secs(2);
+/// The file that has its family's name now.
+const LATEST: Generation = (u64::MAX, Reverse(0));
 
-/// The files that may have a turn now, in the order in which they get it.
-pub(super) fn line_up(roster: &mut Roster, is_following: bool, is_away: bool) -> VecDeque<Serial> {
-    let (mut with_successor, mut unfinished) = (HashSet::<PathBuf>::new(), HashMap::new());
-    if roster.files.values().any(|file| file.former_name.is_some()) {
-        let has_content = |file: &&Tracked| file.bookmark.marks.fingerprint.len > 0;
-        let current = roster.files.values().filter(|file| file.former_name.is_none());
-        with_successor.extend(current.filter(has_content).map(|file| file.bookmark.name.clone()));
+/// When a file was last written to, then its number: `app.log.2` comes before `app.log.1`.
+type Generation = (u64, Reverse<u64>);
+
+pub(super) struct Line {
+    /// The files that may have a turn now, in the order in which they get it.
+    pub(super) due: VecDeque<Serial>,
+    /// Whether others wait for an older file of their family.
+    pub(super) has_held: bool,
+}
+
+pub(super) fn line_up(roster: &mut Roster, is_following: bool, is_away: bool) -> Line {
+    mark_finished(roster, is_following);
+    // For each family, its oldest unfinished file and its place among the arguments.
+    let mut families = HashMap::<PathBuf, (Generation, Serial)>::new();
+    let mut waiting = Vec::new();
+    for (&serial, file) in &roster.files {
+        let may_grow = file.bookmark.former_name.is_some() && !file.turns.is_finished;
+        if file.wants_turn() || may_grow && file.backlog() > 0 {
+            let (family, generation) = descent(file, &roster.named);
+            let (oldest, _) = families.entry(family.clone()).or_insert((LATEST, serial));
+            if file.backlog() > 0 {
+                *oldest = generation.min(*oldest);
+            }
+            waiting.extend(file.wants_turn().then_some((serial, family, generation)));
+        }
+    }
+
+    let (mut due, mut has_held) = (Vec::new(), false);
+    for (serial, family, generation) in waiting {
+        let (Some(Tracked { turns, .. }), Some(&(oldest, rank))) =
+            (roster.files.get_mut(&serial), families.get(&family))
+        else {
+            continue;
+        };
+        let has_sent = turns.examined.until > 0;
+        if is_following && oldest < generation && !has_sent {
+            let since = turns.held_since.filter(|_| !is_away).unwrap_or_else(Instant::now);
+            turns.held_since = Some(since);
+            if since.elapsed() < MAX_HOLD {
+                has_held = true;
+                continue;
+            }
+        }
+        due.push((turns.served_at.filter(|_| is_following), rank, generation, serial));
+    }
+    due.sort_unstable();
+    Line { due: due.into_iter().map(|(.., serial)| serial).collect(), has_held }
+}
+
+fn mark_finished(roster: &mut Roster, is_following: bool) {
+    let mut with_successor = HashSet::<PathBuf>::new();
+    let all = || roster.files.values().map(|file| &file.bookmark);
+    if all().any(|file| file.former_name.is_some()) {
+        let current = all().filter(|file| file.former_name.is_none());
+        let with_content = current.filter(|file| file.marks.fingerprint.len > 0);
+        with_successor.extend(with_content.map(|file| file.name.clone()));
     }
     for file in roster.files.values_mut() {
-        let is_finished = file.former_name.as_ref().is_some_and(|name| {
+        let is_finished = file.bookmark.former_name.as_ref().is_some_and(|name| {
             let patience = if with_successor.contains(name) { QUIET_WITH_SUCCESSOR } else { QUIET };
             file.changed_at.elapsed() >= patience
         });
         file.turns.is_finished = is_finished || !is_following;
-        if let Some(name) = &file.former_name
-            && file.backlog() > 0
-            && (file.wants_turn() || !is_finished)
-        {
-            let oldest = unfinished.entry(name.clone()).or_insert(u64::MAX);
-            *oldest = generation(file).min(*oldest);
-        }
     }
-
-    let mut due = Vec::new();
-    for (&serial, file) in roster.files.iter_mut().filter(|(_, file)| file.wants_turn()) {
-        let name = file.former_name.as_ref().unwrap_or(&file.bookmark.name);
-        let has_elder = unfinished.get(name).is_some_and(|&oldest| oldest < generation(file));
-        let has_sent = file.turns.examined.until > 0;
-        if is_following && has_elder && !has_sent {
-            let since = file.turns.held_since.filter(|_| !is_away).unwrap_or_else(Instant::now);
-            file.turns.held_since = Some(since);
-            if since.elapsed() < MAX_HOLD {
-                continue;
-            }
-        }
-        let served_at = file.turns.served_at.filter(|_| is_following);
-        due.push((served_at, generation(file), serial));
-    }
-    due.sort_unstable();
-    due.into_iter().map(|(_, _, serial)| serial).collect()
 }
 
-/// Orders the files that have had one name: the one that has it now comes last.
-fn generation(file: &Tracked) -> u64 {
-    if file.former_name.is_none() { u64::MAX } else { file.bookmark.marks.modified_nanos }
+/// A file's family is the name that it had, or seems to have had. Files that are `named` on the
+/// command line keep their order there.
+fn descent(Tracked { bookmark, .. }: &Tracked, named: &HashSet<PathBuf>) -> (PathBuf, Generation) {
+    let name = bookmark.first_name();
+    let family = if named.contains(name) { name.to_owned() } else { names::family(name) };
+    if family == name && bookmark.former_name.is_none() {
+        return (family, LATEST);
+    }
+    let number = names::number(&bookmark.place).unwrap_or(0);
+    (family, (bookmark.marks.modified_nanos, Reverse(number)))
 }
 
 /// The files of which nothing more can be expected.

@@ -47,6 +47,7 @@ struct Schedule<'a> {
     due: VecDeque<Serial>,
     due_large: VecDeque<Serial>,
     large: HashSet<Serial>,
+    has_held: bool,
     upsets: u32,
     lines: u64,
 }
@@ -72,6 +73,7 @@ pub(super) fn run(roster: Roster, is_following: bool, hub: &Hub) -> anyhow::Resu
         due: VecDeque::new(),
         due_large: VecDeque::new(),
         large: HashSet::new(),
+        has_held: false,
         upsets: 0,
         lines: 0,
     };
@@ -151,7 +153,8 @@ impl Schedule<'_> {
             self.close(serial);
             self.roster.retire(serial, self.hub)?;
         }
-        self.due = rotation::line_up(&mut self.roster, self.is_following, self.hub.is_agent_away());
+        let line = rotation::line_up(&mut self.roster, self.is_following, self.hub.is_agent_away());
+        (self.due, self.has_held) = (line.due, line.has_held);
         self.due_large.clear();
         Ok(())
     }
@@ -258,6 +261,10 @@ impl Schedule<'_> {
         self.roster.store.save(&mut file.slot, &file.bookmark)?;
         if !keeps_session || !self.is_following && !file.wants_turn() {
             self.close(serial);
+        }
+        // At one file a tick, a long family would outlast the hold.
+        if self.has_held && self.turns.is_empty() {
+            self.line_up()?;
         }
         if has_changed { self.look_again() } else { Ok(()) }
     }

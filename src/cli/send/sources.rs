@@ -108,6 +108,14 @@ impl Source {
         }
     }
 
+    /// `None` for a pattern.
+    pub(super) fn path(&self) -> Option<&Path> {
+        match &self.kind {
+            Kind::Path(path) => Some(path),
+            Kind::Pattern(_) => None,
+        }
+    }
+
     pub(super) fn absence(&self) -> String {
         let given = self.given.display();
         match &self.kind {

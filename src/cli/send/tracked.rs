@@ -4,7 +4,6 @@ use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -22,8 +21,6 @@ pub(super) struct Tracked {
     /// Held while descriptors last, so that the file can be finished even if it is deleted.
     pub(super) file: Option<Arc<File>>,
     pub(super) presence: Presence,
-    /// The name that it has lost to rotation.
-    pub(super) former_name: Option<PathBuf>,
     /// When it last grew or moved.
     pub(super) changed_at: Instant,
     /// What it looked like when its content was last checked.
@@ -76,7 +73,6 @@ impl Tracked {
             slot,
             file: None,
             presence: Presence::Gone,
-            former_name: None,
             changed_at: Instant::now(),
             seen: None,
             was_ever_seen: false,
@@ -206,7 +202,7 @@ impl Tracked {
             if found.name != self.bookmark.name && place != self.bookmark.place {
                 self.lose_name();
             }
-            self.former_name.take_if(|former| *former == found.name);
+            self.bookmark.former_name.take_if(|former| *former == found.name);
             (self.bookmark.name, self.bookmark.place) = (found.name.clone(), place);
         }
         (self.bookmark.marks.status, self.presence) = (Status::Current, Presence::InDirectory);
@@ -214,8 +210,8 @@ impl Tracked {
     }
 
     fn lose_name(&mut self) {
-        if self.former_name.is_none() {
-            self.former_name = Some(self.bookmark.name.clone());
+        if self.bookmark.former_name.is_none() {
+            self.bookmark.former_name = Some(self.bookmark.name.clone());
             self.changed_at = Instant::now();
         }
     }
