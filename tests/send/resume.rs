@@ -236,3 +236,23 @@ fn a_bad_name_sends_nothing() {
     }
     assert_eq!(bench.stored(), "");
 }
+
+#[test]
+fn from_end_skips_nothing_later_even_if_no_bookmark_is_left() {
+    for (argument, had_file) in [("*.txt", true), ("*.txt", false), ("job2.txt", false)] {
+        let (bench, args) = (Bench::new(), [argument, "--from-end"]);
+        if had_file {
+            bench.write("job1.txt", "old\n");
+            bench.send(&args);
+            bench.remove("job1.txt");
+            fs::remove_file(&bench.bookmarks()[0]).unwrap();
+        } else {
+            bench.send_fails(&args);
+        }
+        bench.write("job2.txt", "new\n");
+        bench.send(&args);
+        bench.send(&[argument, "--from-end", "--queue", "second"]);
+        assert_eq!(bench.stored(), "new\n");
+        assert_eq!(bench.read(&["--queue", "second"]), b"");
+    }
+}

@@ -40,14 +40,20 @@ impl<'a, 'found> Admission<'a, 'found> {
         Self { roster, shelf, survey, hub }
     }
 
-    /// Also takes up the files that have lost a name that the arguments match.
-    pub(super) fn at_start(mut self, found: &[Found], args: &Args) -> anyhow::Result<()> {
+    /// Also takes up the files that have lost a name that the arguments match. New files of
+    /// the `skipping` sources start at their end, unless such a source has a bookmark.
+    pub(super) fn at_start(
+        mut self,
+        found: &[Found],
+        mut skipping: HashSet<usize>,
+        args: &Args,
+    ) -> anyhow::Result<()> {
         if let Some(busy) = found.iter().find(|found| self.is_busy(found.stat.id)) {
             bail!(busy_message(&busy.name));
         }
         let names: HashMap<&Path, usize> =
             found.iter().map(|found| (&*found.name, found.source)).collect();
-        let (mut known_sources, known_files) = (HashSet::new(), self.known_files());
+        let known_files = self.known_files();
         for (key, bookmark) in std::mem::take(&mut self.shelf.free) {
             let by_name = || {
                 let covers = |source: &Source| source.covers(&bookmark.name);
@@ -60,7 +66,7 @@ impl<'a, 'found> Admission<'a, 'found> {
                 self.roster.store.remove(&key)?;
                 continue;
             }
-            known_sources.insert(source);
+            skipping.remove(&source);
             self.resume(key, bookmark);
         }
         self.suspect_rotations();
@@ -76,7 +82,7 @@ impl<'a, 'found> Admission<'a, 'found> {
         }
         self.roster.save_all()?;
         for found in self.roster.strangers(found, self.survey) {
-            self.add(found, args.from_end && !known_sources.contains(&found.source))?;
+            self.add(found, skipping.contains(&found.source))?;
         }
         self.roster.store.publish(self.shelf)?;
         self.roster.refresh_from(first, self.survey, self.hub);

@@ -20,6 +20,7 @@ mod rotation;
 mod schedule;
 mod sources;
 mod split;
+mod started;
 mod store;
 mod stream;
 mod tracked;
@@ -71,7 +72,7 @@ pub(super) struct Args {
     /// Keep sending new lines and new files, until SIGTERM or Ctrl-C
     #[arg(long, short)]
     follow: bool,
-    /// Skip what the files hold now. Files that an earlier run knew resume all the same
+    /// Skip what the files hold now, unless an earlier run was given the same argument
     #[arg(long, requires = "files")]
     from_end: bool,
     /// Forget what earlier runs have sent of these files, and send it anew

@@ -16,6 +16,7 @@ use super::missed::{self, Trail};
 use super::names::is_named_after;
 use super::nearby::Nearby;
 use super::sources::{self, Found, Scan, Source};
+use super::started::Started;
 use super::store::Store;
 use super::tracked::{Presence, Survey, Tracked};
 use crate::cli::descriptors::raise_descriptor_limit;
@@ -71,7 +72,11 @@ impl Roster {
         };
         let Some(Scan { found, absent, .. }) = roster.scan(hub) else { return Ok(None) };
         let shelf = roster.store.load(hub)?;
-        for source in absent.iter().map(|&index| &roster.sources[index]) {
+        let started = Started::new(&roster.store, args.from_end);
+        let absent = absent.iter().map(|&index| &roster.sources[index]);
+        // Even if this run fails for them: whatever they match later is new.
+        started.record(absent.clone())?;
+        for source in absent {
             let is_rotated = |(_, old): &(String, Bookmark)| {
                 !args.again && source.covers(&old.name) && Nearby::default().locate(old).is_some()
             };
@@ -81,8 +86,13 @@ impl Roster {
                 bail!(source.absence());
             }
         }
+        let mut skipping = HashSet::new();
+        for (index, source) in roster.sources.iter().enumerate().filter(|_| args.from_end) {
+            skipping.extend((args.again || !started.has(source)?).then_some(index));
+        }
         let mut survey = roster.begin(&found);
-        Admission::new(&mut roster, shelf, &mut survey, hub).at_start(&found, args)?;
+        Admission::new(&mut roster, shelf, &mut survey, hub).at_start(&found, skipping, args)?;
+        started.record(roster.sources.iter())?;
         roster.save_all()?;
         roster.sort_as(&found);
         Ok(Some(roster))

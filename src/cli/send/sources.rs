@@ -1,6 +1,7 @@
 //! What the command line names: files, patterns and pipes.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsStr;
 use std::fs::Metadata;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
@@ -105,6 +106,13 @@ impl Source {
         match &self.kind {
             Kind::Path(path) => path == name,
             Kind::Pattern(pattern) => pattern.matches_path_with(name, MATCHING),
+        }
+    }
+
+    pub(super) fn absolute(&self) -> &OsStr {
+        match &self.kind {
+            Kind::Path(path) => path.as_os_str(),
+            Kind::Pattern(pattern) => pattern.as_str().as_ref(),
         }
     }
 

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `KEY.bookmark` | One file's bookmark for one agent |
 //! | `KEY.claims` | The bookmarks that one process uses. It is locked for as long as that lives |
+//! | `started/` | See [`super::started`] |
 //! | `lock` | Locked while a process reads the others' claims and makes its own |
 //!
 //! So processes with different files share the folder, and none needs a descriptor per claim.
@@ -30,7 +31,7 @@ const KEEP_UNUSED: Duration = Duration::from_secs(30 * 86_400);
 
 pub(super) struct Store {
     root: PathBuf,
-    folder: PathBuf,
+    pub(super) folder: PathBuf,
     pub(super) agent: String,
     claims_key: String,
     claims_file: File,
@@ -280,13 +281,13 @@ fn is_in_use(bookmark: &Bookmark, nearby: &mut Nearby) -> bool {
         || nearby.locate(bookmark).is_some()
 }
 
-fn create_durably(folder: &Path) -> io::Result<()> {
+pub(super) fn create_durably(folder: &Path) -> io::Result<()> {
     let missing = folder.ancestors().take_while(|path| !path.exists()).count();
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     folder.ancestors().skip(1).take(missing).try_for_each(sync_path)
 }
 
-fn create(path: &Path) -> io::Result<File> {
+pub(super) fn create(path: &Path) -> io::Result<File> {
     File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
 }
 
@@ -295,7 +296,7 @@ fn lock(folder: &Path) -> io::Result<File> {
     file.lock().map(|()| file)
 }
 
-fn sync_path(path: &Path) -> io::Result<()> {
+pub(super) fn sync_path(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
 
@@ -303,6 +304,6 @@ fn new_key() -> String {
     Ticket::generate().id().to_owned()
 }
 
-fn failure(directory: &Path) -> String {
+pub(super) fn failure(directory: &Path) -> String {
     format!("cannot keep state in {} (see --state-dir)", directory.display())
 }
