@@ -4,6 +4,7 @@
 #[path = "../support/process.rs"]
 mod process;
 
+mod addresses;
 mod bench;
 mod follow;
 mod identity;

@@ -9,6 +9,10 @@ use crate::process::{self, ackline};
 
 const FIXTURE: &str = include_str!("fixtures/bookmark-v1");
 
+fn sealed(fields: &str) -> String {
+    format!("ackline-bookmark 1\nchecksum {:010}\n{fields}", crc32fast::hash(fields.as_bytes()))
+}
+
 #[test]
 fn it_is_the_option_then_systemds_then_xdg_then_home() {
     let bench = Bench::new();
@@ -105,10 +109,8 @@ fn a_bookmark_of_version_1_resumes_even_under_another_device_number() {
         _ => format!("{line}\n"),
     };
     let fields: String = FIXTURE.lines().skip(2).map(local).collect();
-    let checksum = crc32fast::hash(fields.as_bytes());
     fs::create_dir_all(bench.path("state/ackline/send/default")).unwrap();
-    let bookmark = format!("ackline-bookmark 1\nchecksum {checksum:010}\n{fields}");
-    bench.write("state/ackline/send/default/0.bookmark", bookmark);
+    bench.write("state/ackline/send/default/0.bookmark", sealed(&fields));
     bench.send(&["app.log"]);
     assert_eq!(bench.stored(), "two\nthree\n");
     assert_eq!(bench.records()[0]["session_id"], "0123456789abcdef0123456789abcdef");
@@ -147,4 +149,28 @@ fn metadata_cannot_choose_the_queue() {
     bench.write("app.log", "a\n");
     assert_says(&bench.send_fails(&["app.log", "--meta", "_queue=x"]), "chosen with --queue");
     assert_eq!(bench.read(&["--queue", "x"]), b"");
+}
+
+#[test]
+fn a_volume_that_comes_late_under_a_new_device_number_is_not_sent_again() {
+    for has_rotated in [false, true] {
+        let bench = Bench::new();
+        fs::create_dir(bench.path("volume")).unwrap();
+        bench.write("volume/app.log", "1\n");
+        bench.send(&["volume/app.log"]);
+        bench.append("volume/app.log", "2\n");
+        if has_rotated {
+            bench.rename("volume/app.log", "volume/app.log.1");
+        }
+        bench.append("volume/app.log", "3\n");
+        bench.rename("volume", "unmounted");
+
+        let path = &bench.bookmarks()[0];
+        let text = fs::read_to_string(path).unwrap().replace("\ndevice ", "\ndevice 9");
+        fs::write(path, sealed(text.splitn(3, '\n').last().unwrap())).unwrap();
+        let _follower = bench.start(&["volume/app.log", "--follow"]);
+        bench.wait_to_hear("vanished");
+        bench.rename("unmounted", "volume");
+        bench.expect("1\n2\n3\n");
+    }
 }

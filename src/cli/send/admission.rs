@@ -1,6 +1,6 @@
 //! Gives each file that is not yet tracked its bookmark, an old one or a new one.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::time::Instant;
@@ -14,8 +14,9 @@ use super::identity::{FileId, Fingerprint, Stat, open_without_waiting};
 use super::missed::{self, Trail};
 use super::nearby::Nearby;
 use super::pass::{Extent, last_line_start};
-use super::roster::Roster;
-use super::sources::{self, Found, Source};
+use super::recall::{self, Elsewhere};
+use super::roster::{Roster, Serial};
+use super::sources::{self, Found};
 use super::store::Shelf;
 use super::tracked::{Survey, Tracked};
 use crate::Ticket;
@@ -51,30 +52,35 @@ impl<'a, 'found> Admission<'a, 'found> {
         if let Some(busy) = found.iter().find(|found| self.is_busy(found.stat.id)) {
             bail!(busy_message(&busy.name));
         }
-        let names: HashMap<&Path, usize> =
-            found.iter().map(|found| (&*found.name, found.source)).collect();
-        let known_files = self.known_files();
-        for (key, bookmark) in std::mem::take(&mut self.shelf.free) {
-            let by_name = || {
-                let covers = |source: &Source| source.covers(&bookmark.name);
-                let exact = names.get(&*bookmark.name).copied();
-                let source = exact.or_else(|| self.roster.sources.iter().position(covers));
-                source.filter(|_| bookmark.marks.status != Status::Retired)
-            };
-            let Some(source) = self.source_by_inode(&bookmark).or_else(by_name) else { continue };
-            if args.again {
-                self.roster.store.remove(&key)?;
-                continue;
-            }
-            skipping.remove(&source);
-            self.resume(key, bookmark);
-        }
-        self.suspect_rotations();
-        self.roster.refresh_from(0, self.survey, self.hub);
-
         if args.again {
             self.shelf.of_other_agents.clear();
         }
+        let (known_files, mut elsewhere) = (self.known_files(), Elsewhere::new(&self.shelf));
+        for (key, saved) in std::mem::take(&mut self.shelf.free) {
+            let Some(bookmark) = elsewhere.bring_up_to_date(&saved) else {
+                self.roster.store.remove(&key)?;
+                continue;
+            };
+            match recall::source_of(&bookmark, &self.roster.sources, self.survey) {
+                Some(_) if args.again => self.roster.store.remove(&key)?,
+                Some(source) => {
+                    skipping.remove(&source);
+                    self.resume(key, saved, bookmark);
+                }
+                None => {}
+            }
+        }
+        self.catch_up_from(0);
+
+        let first = self.roster.next_serial;
+        for other in elsewhere.into_unknown() {
+            if let Some(source) = recall::source_of(&other, &self.roster.sources, self.survey) {
+                skipping.remove(&source);
+                self.adopt(other, args.from_end)?;
+            }
+        }
+        self.catch_up_from(first);
+
         let first = self.roster.next_serial;
         for _ in 0..LOOKS_AT_START {
             self.add_missed(&known_files)?;
@@ -92,8 +98,8 @@ impl<'a, 'found> Admission<'a, 'found> {
     pub(super) fn later(mut self, found: &[Found]) -> anyhow::Result<()> {
         let (first, known_files) = (self.roster.next_serial, self.known_files());
         for (key, bookmark) in std::mem::take(&mut self.shelf.free) {
-            if self.source_by_inode(&bookmark).is_some() {
-                self.resume(key, bookmark);
+            if recall::source_of_present(&bookmark, &self.roster.sources, self.survey).is_some() {
+                self.resume(key, bookmark.clone(), bookmark);
             }
         }
         self.roster.refresh_from(first, self.survey, self.hub);
@@ -107,19 +113,31 @@ impl<'a, 'found> Admission<'a, 'found> {
         Ok(())
     }
 
-    fn source_by_inode(&self, bookmark: &Bookmark) -> Option<usize> {
-        let found = self.survey.listed.get(&bookmark.id)?;
-        (bookmark.marks.status != Status::Truncated).then_some(found.source)
-    }
-
-    fn resume(&mut self, key: String, bookmark: Bookmark) {
+    fn resume(&mut self, key: String, saved: Bookmark, bookmark: Bookmark) {
         let marks = bookmark.marks;
         if marks.status == Status::Truncated || !self.survey.taken.contains(&bookmark.id) {
-            let slot = self.roster.store.claim(key, bookmark.clone());
-            let mut file = Tracked::new(bookmark, slot);
+            let mut file = Tracked::new(bookmark, self.roster.store.claim(key, saved));
             file.was_begun = marks.acknowledged.max(marks.offered) > 0;
             self.roster.track(file, self.survey);
         }
+    }
+
+    /// Copies another address's bookmark, with nothing acknowledged: the agent says how much it has.
+    fn adopt(&mut self, mut other: Bookmark, from_end: bool) -> anyhow::Result<()> {
+        match self.survey.nearby.locate(&other) {
+            Some((_, stat)) => other.id = stat.id,
+            // It had rotated and is gone, so there is nothing to send or to warn of.
+            None if other.former_name.is_some() => return Ok(()),
+            None => {}
+        }
+        if !self.survey.taken.contains(&other.id) && !self.is_busy(other.id) {
+            other.skipped = if from_end { other.skipped } else { 0 };
+            other.marks.acknowledged = other.skipped;
+            other.agent.clone_from(&self.roster.store.agent);
+            let file = self.store_new(other)?;
+            self.roster.track(file, self.survey);
+        }
+        Ok(())
     }
 
     fn add(&mut self, found: &Found, from_end: bool) -> anyhow::Result<()> {
@@ -187,13 +205,15 @@ impl<'a, 'found> Admission<'a, 'found> {
         all.filter(|old| old.marks.status != Status::Truncated).map(|old| old.id).collect()
     }
 
-    /// Follows the names whose next file the last run did not get to see.
-    fn suspect_rotations(&mut self) {
-        let all = || self.roster.files.values().map(|file| &file.bookmark);
-        let is_current = |bookmark: &&Bookmark| bookmark.marks.status == Status::Current;
-        let current: HashSet<_> = all().filter(is_current).map(|bookmark| &bookmark.name).collect();
-        let last = all().filter(|old| !current.contains(&old.name));
-        self.roster.trails.extend(last.map(Trail::of));
+    /// Sees what has become of the files that were taken up, and of the names whose next file
+    /// the last run did not get to see.
+    fn catch_up_from(&mut self, first: Serial) {
+        let Roster { files, trails, .. } = &mut *self.roster;
+        let current = files.values().filter(|file| file.has_name());
+        let current: HashSet<_> = current.map(|file| &file.bookmark.name).collect();
+        let taken_up = files.range(first..).map(|(_, file)| &file.bookmark);
+        trails.extend(taken_up.filter(|old| !current.contains(&old.name)).map(Trail::of));
+        self.roster.refresh_from(first, self.survey, self.hub);
     }
 
     fn store_new(&mut self, bookmark: Bookmark) -> anyhow::Result<Tracked> {
@@ -211,9 +231,13 @@ impl<'a, 'found> Admission<'a, 'found> {
             marks.status != Status::Truncated && marks.fingerprint.matches(&file).unwrap_or(false)
         };
         let others = self.shelf.of_other_agents.get(&id).into_iter().flatten();
-        let other = others.filter(is_same).max_by_key(|other| other.marks.offered);
+        let other = others
+            .filter(|other| !self.is_outdated(other))
+            .filter(is_same)
+            .max_by_key(|other| other.marks.offered);
+        let skipped = if from_end { last_line_start(&file, stat.len)? } else { 0 };
         let marks = Marks {
-            acknowledged: if from_end { last_line_start(&file, stat.len)? } else { 0 },
+            acknowledged: skipped,
             offered: other.map_or(0, |other| other.marks.offered),
             fingerprint: fingerprint.ok_or(ErrorKind::NotFound)?,
             modified_nanos: stat.modified_nanos,
@@ -221,7 +245,18 @@ impl<'a, 'found> Admission<'a, 'found> {
         };
         let ticket = other.map_or_else(Ticket::generate, |other| other.ticket.clone());
         let (agent, name) = (self.roster.store.agent.clone(), name.to_owned());
-        Ok(Bookmark { marks, ticket, agent, id, name, former_name: None, place })
+        Ok(Bookmark { marks, skipped, ticket, agent, id, name, former_name: None, place })
+    }
+
+    /// Whether its ticket may be that of an earlier content, which began alike or was empty.
+    fn is_outdated(&self, other: &Bookmark) -> bool {
+        let is_later = |own: &Bookmark| {
+            own.ticket == other.ticket
+                || own.first_name() == other.first_name()
+                    && own.marks.modified_nanos >= other.marks.modified_nanos
+        };
+        other.marks.fingerprint.len == 0
+            || self.roster.files.values().any(|file| is_later(&file.bookmark))
     }
 
     fn is_busy(&self, id: FileId) -> bool {

@@ -21,6 +21,8 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Bookmark {
     pub(super) marks: Marks,
+    /// Where `--from-end` began it.
+    pub(super) skipped: u64,
     pub(super) ticket: Ticket,
     pub(super) agent: String,
     pub(super) id: FileId,
@@ -73,7 +75,7 @@ impl Bookmark {
         let Marks { acknowledged, offered, fingerprint, modified_nanos, status } = self.marks;
         let Fingerprint { len, head, body } = fingerprint;
         let FileId { device, inode, born_nanos } = self.id;
-        let (status, ticket) = (status.word(), self.ticket.to_text());
+        let (status, ticket, skipped) = (status.word(), self.ticket.to_text(), self.skipped);
         let former = self.former_name.as_deref().unwrap_or(Path::new(NO_NAME));
         let [agent, name, former, place] =
             [Path::new(&self.agent), &self.name, former, &self.place]
@@ -82,7 +84,7 @@ impl Bookmark {
             "acknowledged {acknowledged:020}\noffered {offered:020}\nlength {len:020}\n\
              head {head:010}\nbody {body:010}\nmodified {modified_nanos:020}\nstatus {status:>9}\n\
              ticket {ticket}\nagent {agent}\ndevice {device}\ninode {inode}\nborn {born_nanos}\n\
-             name {name}\nformer {former}\nplace {place}\n"
+             skipped {skipped}\nname {name}\nformer {former}\nplace {place}\n"
         );
         format!("{MAGIC}{VERSION}\n{}\n{fields}", checksum_line(&fields))
     }
@@ -124,6 +126,7 @@ impl Bookmark {
         let (device, inode, born_nanos) = (number("device")?, number("inode")?, number("born")?);
         Some(Self {
             marks,
+            skipped: number("skipped")?,
             ticket: field("ticket")?.parse().ok()?,
             agent: String::from_utf8(bytes("agent")?).ok()?,
             id: FileId { device, inode, born_nanos },

@@ -14,6 +14,7 @@ mod missed;
 mod names;
 mod nearby;
 mod pass;
+mod recall;
 mod resume;
 mod roster;
 mod rotation;

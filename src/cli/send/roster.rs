@@ -77,12 +77,12 @@ impl Roster {
         // Even if this run fails for them: whatever they match later is new.
         started.record(absent.clone())?;
         for source in absent {
-            let is_rotated = |(_, old): &(String, Bookmark)| {
+            let is_rotated = |old: &Bookmark| {
                 !args.again && source.covers(&old.name) && Nearby::default().locate(old).is_some()
             };
             if args.follow {
                 hub.say(format_args!("{}; waiting for one", source.absence()));
-            } else if !shelf.free.iter().any(is_rotated) {
+            } else if !shelf.all().any(is_rotated) {
                 bail!(source.absence());
             }
         }
@@ -150,7 +150,7 @@ impl Roster {
     pub(super) fn refresh_from(&mut self, first: Serial, survey: &mut Survey, hub: &Hub) {
         for (_, file) in self.files.range_mut(first..) {
             let before = file.bookmark.marks;
-            let trail = (before.status == Status::Current).then(|| Trail::of(&file.bookmark));
+            let trail = file.has_name().then(|| Trail::of(&file.bookmark));
             file.refresh(survey, hub);
             let (Some(trail), now) = (trail, file.bookmark.marks) else { continue };
             let has_left = now.status != Status::Current || file.presence == Presence::Gone;

@@ -237,6 +237,12 @@ impl Store {
     }
 }
 
+impl Shelf {
+    pub(super) fn all(&self) -> impl Iterator<Item = &Bookmark> {
+        self.free.iter().map(|(_, own)| own).chain(self.of_other_agents.values().flatten())
+    }
+}
+
 impl Drop for Store {
     fn drop(&mut self) {
         // If it stays, the next process clears it away.

@@ -86,6 +86,15 @@ impl Tracked {
         self.bookmark.marks.status == Status::Truncated
     }
 
+    /// Whether it had its name when it was last seen.
+    pub(super) fn has_name(&self) -> bool {
+        match self.bookmark.marks.status {
+            Status::Current => true,
+            Status::Retired => self.bookmark.former_name.is_none(),
+            Status::Rotated | Status::Truncated => false,
+        }
+    }
+
     /// The bytes that were seen and are not known to be stored.
     pub(super) fn backlog(&self) -> u64 {
         self.bookmark.marks.fingerprint.len.saturating_sub(self.bookmark.marks.acknowledged)
