@@ -104,7 +104,8 @@ impl Trail {
         // Compressors keep the time of their input.
         let is_packed_from = |file: &&Tracked| {
             let is_at_work = file.bookmark.place == unpacked && unpacked.exists();
-            is_at_work || file.bookmark.marks.modified_nanos == stat.modified_nanos
+            let has_its_time = file.bookmark.marks.modified_nanos == stat.modified_nanos;
+            file.bookmark.former_name.is_some() && (is_at_work || has_its_time)
         };
         let is_new = stat.id.is_born_since(self.since_nanos);
         let is_plausible = match Scheme::of(&unpacked, original) {

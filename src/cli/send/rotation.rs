@@ -16,10 +16,11 @@ const QUIET: Duration = Duration::from_secs(10);
 /// The same, once the new file has content.
 const QUIET_WITH_SUCCESSOR: Duration = Duration::from_secs(2);
 /// The file that has its family's name now.
-const LATEST: Generation = (u64::MAX, Reverse(0));
+const LATEST: Generation = (u64::MAX, 0, Reverse(0));
 
-/// When a file was last written to, then its number: `app.log.2` comes before `app.log.1`.
-type Generation = (u64, Reverse<u64>);
+/// When a file was last written to. That clock is coarse, so its birth follows, and then its
+/// number: `app.log.2` comes before `app.log.1`.
+type Generation = (u64, u64, Reverse<u64>);
 
 pub(super) struct Line {
     /// The files that may have a turn now, in the order in which they get it.
@@ -93,7 +94,7 @@ fn descent(Tracked { bookmark, .. }: &Tracked, named: &HashSet<PathBuf>) -> (Pat
         return (family, LATEST);
     }
     let number = names::number(&bookmark.place).unwrap_or(0);
-    (family, (bookmark.marks.modified_nanos, Reverse(number)))
+    (family, (bookmark.marks.modified_nanos, bookmark.id.born_nanos, Reverse(number)))
 }
 
 /// The files of which nothing more can be expected.
