@@ -94,7 +94,7 @@ impl From<QueueError> for ApiError {
             QueueError::TakenOver => {
                 return Self::new(
                     StatusCode::CONFLICT,
-                    "the consumer was moved or deleted after its last reply: poll again",
+                    "the consumer was moved or deleted, and no reply since has held that offset: poll again",
                 );
             }
             QueueError::NumberTooHigh { expected } => {

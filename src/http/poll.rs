@@ -84,7 +84,7 @@ async fn next_messages(
             let messages = api.replies.build(&queue, place.position, wanted.max_messages).await?;
             let stands = match wanted.auto_commit {
                 true => poller.take(place, messages.end).await?,
-                false => poller.offer(place, messages.end)?,
+                false => poller.offer(place, messages.end).await?,
             };
             if stands {
                 return Ok(Some(messages));

@@ -3,8 +3,9 @@
 //! these little-endian fields:
 //!
 //! ```text
-//!  0 magic   4 CRC of bytes 8..48   8 format version   12 deleted
+//!  0 magic   4 CRC of bytes 8..56   8 format version   12 deleted
 //! 16 generation (8)   24 position (8)   32 epoch (8)   40 time of the commit in µs (8)
+//! 48 end of what polls have offered since the last seek (8)
 //! ```
 
 use std::collections::BTreeMap;
@@ -25,9 +26,10 @@ use crate::wire::v1::Lease;
 
 const MAGIC: [u8; 4] = *b"\xACKCU";
 const FORMAT_VERSION: u32 = 1;
-const SLOT_BYTES: usize = 48;
+const SLOT_BYTES: usize = 56;
 /// The epoch of a cursor that was lost, which every lease fits.
 const ANY_EPOCH: u64 = 0;
+const NEVER_MOVED: u64 = u64::MAX;
 
 pub(super) struct Cursor {
     path: PathBuf,
@@ -62,6 +64,8 @@ pub(super) struct Slot {
     /// Changes when an operator moves the consumer, which ends the leases given before.
     pub(super) epoch: u64,
     pub(super) committed_at_micros: u64,
+    /// Where the furthest reply to a poll since the last seek ended. `None` if there was no seek.
+    pub(super) offered: Option<u64>,
     pub(super) deleted: bool,
 }
 
@@ -153,7 +157,7 @@ impl Cursor {
         // It must outrank what a deleted consumer of this name has left.
         let earlier = read(storage, &cursor.path)?.into_iter().flatten();
         cursor.pen.lock().generation = earlier.map(|slot| slot.generation).max().unwrap_or(0);
-        cursor.seek(storage, position)?;
+        cursor.begin_epoch(storage, position, None)?;
         Ok(cursor)
     }
 
@@ -206,9 +210,23 @@ impl Cursor {
         self.write(storage, &mut pen, Slot { position, committed_at_micros, ..self.slot() }, false)
     }
 
+    /// Durably notes that a reply reaches up to `end`, for a consumer that has been moved.
+    #[cfg(feature = "http")]
+    pub(super) fn offer(
+        &self,
+        storage: &Storage,
+        lease: Lease,
+        end: u64,
+    ) -> Result<(), QueueError> {
+        let mut pen = self.pen.lock();
+        self.check(lease)?;
+        let slot = self.slot();
+        let offered = slot.offered.map(|offered| offered.max(end));
+        self.write(storage, &mut pen, Slot { offered, ..slot }, false)
+    }
+
     pub(super) fn seek(&self, storage: &Storage, position: u64) -> Result<(), QueueError> {
-        let epoch = random_u64(&*storage.clock).max(ANY_EPOCH + 1);
-        self.rewrite(storage, |slot| Slot { position, epoch, ..slot })
+        self.begin_epoch(storage, position, Some(position))
     }
 
     /// The file stays until the log has recorded the deletion, which a full disk may delay.
@@ -220,6 +238,16 @@ impl Cursor {
     pub(super) fn close(&self) {
         let _pen = self.pen.lock();
         self.now.lock().closed = true;
+    }
+
+    fn begin_epoch(
+        &self,
+        storage: &Storage,
+        position: u64,
+        offered: Option<u64>,
+    ) -> Result<(), QueueError> {
+        let epoch = random_u64(&*storage.clock).max(ANY_EPOCH + 1);
+        self.rewrite(storage, |slot| Slot { position, epoch, offered, ..slot })
     }
 
     /// The cache may show a commit that the disk lacks. It is written again as it is, which cannot
@@ -286,7 +314,9 @@ impl Slot {
         let mut fields = &mut block[8..SLOT_BYTES];
         fields.put_u32_le(FORMAT_VERSION);
         fields.put_u32_le(self.deleted.into());
-        for field in [self.generation, self.position, self.epoch, self.committed_at_micros] {
+        let offered = self.offered.unwrap_or(NEVER_MOVED);
+        for field in [self.generation, self.position, self.epoch, self.committed_at_micros, offered]
+        {
             fields.put_u64_le(field);
         }
         let crc = crc32fast::hash(&block[8..SLOT_BYTES]);
@@ -306,9 +336,10 @@ impl Slot {
             return Err(QueueError::NewerFormat(path.into()));
         }
         let deleted = fields.get_u32_le() != 0;
-        let [generation, position, epoch, committed_at_micros] =
-            [(); 4].map(|()| fields.get_u64_le());
-        let slot = Self { generation, position, epoch, committed_at_micros, deleted };
+        let [generation, position, epoch, committed_at_micros, offered] =
+            [(); 5].map(|()| fields.get_u64_le());
+        let offered = (offered != NEVER_MOVED).then_some(offered);
+        let slot = Self { generation, position, epoch, committed_at_micros, offered, deleted };
         Ok((position < 1 << 63).then_some(slot))
     }
 }

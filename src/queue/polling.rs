@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::future::select;
 
-use super::cursor::Cursor;
+use super::cursor::{Cursor, Slot};
 use super::{Condition, Queue, QueueError};
 use crate::Name;
 use crate::sync::Lock;
@@ -45,8 +45,6 @@ impl Queue {
     /// For a poll, which makes the consumer if need be. If it is cancelled, that may have happened.
     pub(crate) async fn begin_poll(&self, name: &Name) -> Result<Poller, QueueError> {
         let cursor = self.ensure_cursor(name).await?;
-        // Whoever polls again is done with the replies from before a seek.
-        cursor.polled.shortest.lock().take_if(|offer| offer.from.epoch != cursor.slot().epoch);
         Ok(Poller { queue: self.clone(), name: name.clone(), cursor })
     }
 
@@ -79,7 +77,17 @@ impl Poller {
 
     /// Notes a reply that reaches up to `end`. `false` means that the consumer has left `from`
     /// meanwhile, and the reply must not be sent.
-    pub(crate) fn offer(&self, from: Place, end: u64) -> Result<bool, QueueError> {
+    pub(crate) async fn offer(&self, from: Place, end: u64) -> Result<bool, QueueError> {
+        if self.cursor.slot().offered.is_some_and(|offered| offered < end) {
+            let lease = Lease { epoch: from.epoch, holder: 0 };
+            let note = move |poller: &Self| {
+                poller.cursor.offer(&poller.queue.shared().storage, lease, end)
+            };
+            match self.unblock(note).await {
+                Err(QueueError::TakenOver) => return Ok(false),
+                result => result?,
+            }
+        }
         let mut shortest = self.cursor.polled.shortest.lock();
         if self.place()? != from {
             return Ok(false);
@@ -114,11 +122,18 @@ impl Poller {
         }
     }
 
-    /// Fails with `TakenOver` between a seek and the next poll if a reply was open at the seek:
-    /// the offset is from that reply, and would undo the seek.
+    /// After a seek, fails with `TakenOver` for an offset that no poll has offered since: it is
+    /// from an earlier reply, and would undo the seek.
     pub(crate) async fn commit_through(&self, offset: u64) -> Result<(), QueueError> {
-        let offer = *self.cursor.polled.shortest.lock();
-        let epoch = offer.map_or(self.place()?, |offer| offer.from).epoch;
+        let Slot { epoch, position, offered, .. } = self.cursor.slot();
+        if offered.is_some_and(|offered| offset >= offered.max(position)) {
+            let end = self.queue.end();
+            return Err(if offset < end {
+                QueueError::TakenOver
+            } else {
+                QueueError::PastTheEnd { end }
+            });
+        }
         self.unblock(move |poller| poller.commit(epoch, offset.saturating_add(1))).await
     }
 

@@ -92,6 +92,29 @@ fn no_commit_of_an_earlier_reply_undoes_a_seek() {
 }
 
 #[test]
+fn after_a_seek_only_what_was_offered_since_can_be_committed_also_across_restarts() {
+    for restarts in [false, true] {
+        let pause = |server: Server| if restarts { server.restart(|_| {}) } else { server };
+        let server = filled();
+        server.texts(9);
+        let server = pause(server);
+        assert_eq!(server.commit("offset=4"), 200);
+
+        server.post("q/consumers/c/seek?to=1").ok();
+        let server = pause(server);
+        let commit = |offset| server.commit(&format!("offset={offset}"));
+        assert_eq!([4, 1, 0, 5].map(commit), [409, 409, 200, 400]);
+
+        assert_eq!(server.texts(2), ["b", "c"]);
+        assert_eq!(server.texts(1), ["b"]);
+        let server = pause(server);
+        let commit = |offset| server.commit(&format!("offset={offset}"));
+        assert_eq!([4, 3, 2, 4].map(commit), [409, 409, 200, 409]);
+        assert_eq!(server.texts(9), ["d", "e"]);
+    }
+}
+
+#[test]
 fn a_consumer_made_again_inherits_no_reply() {
     let server = filled();
     server.texts(9);
