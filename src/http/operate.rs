@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
@@ -10,7 +11,7 @@ use serde_json::json;
 
 use super::error::{ApiError, Reply, json};
 use super::guard::credential;
-use super::request::{ConsumerPath, Parameters, QueuePath, aside};
+use super::request::{ConsumerPath, Parameters, QueuePath, aside, refuse_body};
 use super::routes::Api;
 use crate::agent::{Agent, AgentError, Permission};
 use crate::queue::Condition;
@@ -83,7 +84,9 @@ pub(super) async fn seek(
     State(api): State<Arc<Api>>,
     path: ConsumerPath,
     mut parameters: Parameters,
+    body: Body,
 ) -> Reply {
+    refuse_body(body, "to goes in the query, as in seek?to=start").await?;
     let to = parameters.take("to")?;
     let to = to.ok_or_else(|| {
         ApiError::invalid("the parameter to is missing: use start, end or an offset")
@@ -97,7 +100,9 @@ pub(super) async fn delete(
     State(api): State<Arc<Api>>,
     path: ConsumerPath,
     parameters: Parameters,
+    body: Body,
 ) -> Result<(), ApiError> {
+    refuse_body(body, "it deletes the consumer that its path names").await?;
     parameters.refuse_others()?;
     Ok(api.agent.delete_consumer(&path.queue, &path.consumer).await?)
 }

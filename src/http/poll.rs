@@ -4,13 +4,14 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use axum::body::Body;
 use axum::extract::State;
 use axum::response::IntoResponse;
 use futures::FutureExt;
 
 use super::error::{ApiError, JSON, Reply};
 use super::replies::Messages;
-use super::request::{ConsumerPath, Parameters, unless};
+use super::request::{ConsumerPath, Parameters, refuse_body, unless};
 use super::routes::Api;
 use crate::clock::sleep_for;
 
@@ -28,7 +29,9 @@ pub(super) async fn poll(
     State(api): State<Arc<Api>>,
     path: ConsumerPath,
     mut parameters: Parameters,
+    body: Body,
 ) -> Reply {
+    refuse_body(body, "parameters go in the query, as in messages?max_messages=100").await?;
     let wait_ms = parameters.take("timeout_ms")?.unwrap_or(DEFAULT_WAIT_MS);
     let wanted = Wanted {
         max_messages: parameters.take("max_messages")?.unwrap_or(1),
@@ -102,7 +105,9 @@ pub(super) async fn commit(
     State(api): State<Arc<Api>>,
     path: ConsumerPath,
     mut parameters: Parameters,
+    body: Body,
 ) -> Result<(), ApiError> {
+    refuse_body(body, "offset goes in the query, as in commit?offset=3").await?;
     let offset = parameters.take("offset")?;
     parameters.refuse_others()?;
     let poller = api.agent.queue(&path.queue).await?.poller(&path.consumer)?;

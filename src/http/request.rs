@@ -5,12 +5,18 @@ use std::fmt::Display;
 use std::pin::pin;
 use std::str::FromStr;
 
+use axum::body::{Body, to_bytes};
 use axum::extract::{FromRequestParts, Path, Query};
 use axum::http::request::Parts;
 use futures::future::{Either, select};
+use tokio::time::timeout;
 
+use super::connection::STALL_TIMEOUT;
 use super::error::ApiError;
 use crate::Name;
+
+/// Room for `{}` or `null`, and space around it.
+const MAX_BLANK_BODY_BYTES: usize = 256;
 
 pub(super) struct QueuePath(pub(super) Name);
 
@@ -75,6 +81,19 @@ impl<S: Send + Sync> FromRequestParts<S> for ConsumerPath {
         let path = Path::<(String, String)>::from_request_parts(parts, state).await;
         let Path((queue, consumer)) = path.map_err(ApiError::invalid)?;
         Ok(Self { queue: queue.parse()?, consumer: consumer.parse()? })
+    }
+}
+
+/// A parameter in a body would be ignored, and the request would do something else than was meant.
+/// Some clients cannot leave the body out, and send `{}` or `null`.
+pub(super) async fn refuse_body(body: Body, advice: &str) -> Result<(), ApiError> {
+    let is_blank = |bytes: &[u8]| match bytes.trim_ascii() {
+        [b'{', within @ .., b'}'] => within.trim_ascii().is_empty(),
+        other => matches!(other, b"" | b"null"),
+    };
+    match timeout(STALL_TIMEOUT, to_bytes(body, MAX_BLANK_BODY_BYTES)).await {
+        Ok(Ok(bytes)) if is_blank(&bytes) => Ok(()),
+        _ => Err(ApiError::invalid(format_args!("this request takes no body: {advice}"))),
     }
 }
 

@@ -80,6 +80,27 @@ fn a_commit_by_offset_only_moves_forward() {
 }
 
 #[test]
+fn a_parameter_in_a_body_is_refused_and_changes_nothing() {
+    let server = filled();
+    server.texts(9);
+    for body in ["offset=3", r#"{"offset": 3}"#, "3", &"x".repeat(100_000)] {
+        let call =
+            |method, route| server.call(method, &format!("q/consumers/c{route}"), body.as_bytes());
+        assert!(call("POST", "/commit").error(400).contains("offset goes in the query"));
+        for (method, route) in
+            [("POST", "/seek?to=end"), ("GET", "/messages?auto_commit=true"), ("DELETE", "")]
+        {
+            assert!(call(method, route).error(400).contains("takes no body"));
+        }
+    }
+    for (body, next) in [("", "a"), ("{}", "b"), ("{ }\n", "c"), ("null", "d")] {
+        assert_eq!(server.texts(1), [next]);
+        assert_eq!(server.call("POST", "q/consumers/c/commit", body.as_bytes()).status, 200);
+    }
+    assert_eq!(server.texts(9), ["e"]);
+}
+
+#[test]
 fn no_commit_of_an_earlier_reply_undoes_a_seek() {
     let server = filled();
     server.poll("max_messages=3&auto_commit=true");
