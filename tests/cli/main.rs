@@ -5,4 +5,5 @@ mod agent;
 mod bounds;
 #[path = "../support/process.rs"]
 mod process;
+mod read;
 mod ship;

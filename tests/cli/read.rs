@@ -1,0 +1,79 @@
+//! `ackline read` with an output that is slow, or an agent that goes away.
+
+use std::io::Read;
+use std::process::Stdio;
+
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::process::{AgentProcess, Running, TRANSPORTS, wait_until};
+
+/// An agent, and the lines that it holds.
+fn filled(count: usize, width: usize) -> (AgentProcess, String) {
+    let agent = AgentProcess::start(&[], "");
+    let lines: String = (0..count).map(|number| format!("{number:0width$}\n")).collect();
+    agent.run(&["send"], &lines);
+    (agent, lines)
+}
+
+/// A read that has begun to print, into a pipe that nobody empties.
+fn held_up(agent: &AgentProcess, flags: &[&str]) -> Running {
+    let mut command = agent.command(&[&["read"], flags].concat());
+    let read = Running::spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()));
+    wait_until("output", || {
+        rustix::io::ioctl_fionread(read.0.stdout.as_ref().unwrap()).unwrap() > 0
+    });
+    read
+}
+
+fn rest_of(pipe: Option<impl Read>) -> String {
+    std::io::read_to_string(pipe.unwrap()).unwrap()
+}
+
+fn position(agent: &AgentProcess) -> u64 {
+    let status: Value = agent.run(&["status", "--json"], "").parse().unwrap();
+    status["queues"][0]["consumers"][0]["position"].as_u64().unwrap()
+}
+
+#[test]
+fn a_slow_pipe_gets_commits_meanwhile_and_whole_lines_once_across_a_stop() {
+    for transport in TRANSPORTS {
+        let (agent, lines) = filled(5000, 100);
+        let mut read = held_up(&agent, &["--consumer", "c", "--transport", transport]);
+        wait_until("a commit", || position(&agent) > 0);
+        read.signal(Signal::TERM);
+        assert!(read.wait().success());
+        let first = rest_of(read.0.stdout.take());
+        assert!(first.ends_with('\n') && first.len() < lines.len());
+        assert!(first + &agent.run(&["read", "--consumer", "c"], "") == lines);
+    }
+}
+
+#[test]
+fn a_stop_within_a_long_line_finishes_it() {
+    let (agent, lines) = filled(50, 50_000);
+    let mut read = held_up(&agent, &["--consumer", "c"]);
+    wait_until("a commit", || position(&agent) > 0);
+    read.signal(Signal::TERM);
+    let first = rest_of(read.0.stdout.take());
+    assert!(read.wait().success() && first.ends_with('\n'));
+    assert!(first + &agent.run(&["read", "--consumer", "c"], "") == lines);
+}
+
+#[test]
+fn without_follow_it_gives_up_on_an_agent_that_is_gone_or_frozen() {
+    // The long backlog is more than can be on its way, and the short one has arrived whole.
+    for (count, flags, signal, complaint) in [
+        (30_000, &["--transport", "h2"][..], Signal::KILL, "cannot read on"),
+        (30_000, &["--transport", "tonic"], Signal::STOP, "cannot read on"),
+        (200, &["--consumer", "c"], Signal::KILL, "cannot commit"),
+    ] {
+        let (agent, _) = filled(count, 1000);
+        let mut read = held_up(&agent, &[flags, &["--timeout", "2s"]].concat());
+        agent.running().signal(signal);
+        rest_of(read.0.stdout.take());
+        assert_eq!(read.wait().code(), Some(1));
+        let said = rest_of(read.0.stderr.take());
+        assert!(said.contains(complaint) && said.contains("not answered for 2s"), "{said}");
+    }
+}
