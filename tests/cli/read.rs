@@ -1,12 +1,12 @@
 //! `ackline read` with an output that is slow, or an agent that goes away.
 
 use std::io::Read;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::process::{AgentProcess, Running, TRANSPORTS, wait_until};
+use crate::process::{AgentProcess, Running, TRANSPORTS, failed, run, wait_until};
 
 /// An agent, and the lines that it holds.
 fn filled(count: usize, width: usize) -> (AgentProcess, String) {
@@ -76,4 +76,14 @@ fn without_follow_it_gives_up_on_an_agent_that_is_gone_or_frozen() {
         let said = rest_of(read.0.stderr.take());
         assert!(said.contains(complaint) && said.contains("not answered for 2s"), "{said}");
     }
+}
+
+#[test]
+fn a_closed_output_is_an_error_and_commits_nothing() {
+    let (agent, lines) = filled(3, 1);
+    let script = r#"exec "$0" read --consumer c --agent "$1" >&-"#;
+    let mut shell = Command::new("sh");
+    shell.args(["-c", script, env!("CARGO_BIN_EXE_ackline"), &agent.address]);
+    assert!(failed(run(&mut shell, b"")).contains("there is no standard output"));
+    assert_eq!(agent.run(&["read", "--consumer", "c"], ""), lines);
 }
