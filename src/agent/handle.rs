@@ -11,6 +11,7 @@ use futures::stream::{self, StreamExt};
 
 use super::call::Calls;
 use super::forwarders::Forwarders;
+use super::leases::LiveLeases;
 use super::queues::{Opening, Queues};
 use super::{Access, AgentConfig, control, intake, reading};
 use crate::Name;
@@ -35,6 +36,7 @@ struct Inner {
     access: Lock<Arc<Access>>,
     calls: Arc<Calls>,
     forwarders: Forwarders,
+    leases: LiveLeases,
     dir_lock: Lock<Option<Box<dyn Send + Sync>>>,
 }
 
@@ -84,6 +86,7 @@ impl Agent {
             access,
             calls: Arc::default(),
             forwarders: Forwarders::default(),
+            leases: LiveLeases::default(),
             dir_lock,
         })))
     }
@@ -108,7 +111,7 @@ impl Agent {
         self.0.access.lock().clone()
     }
 
-    /// Replaces the credentials. Sessions and streams that are open stay so.
+    /// Replaces the credentials. Sessions and streams that are open stay so, and may commit.
     pub fn set_access(&self, access: Access) {
         *self.0.access.lock() = Arc::new(access);
     }
@@ -139,6 +142,10 @@ impl Agent {
 
     pub(super) fn forwarder_board(&self) -> &Forwarders {
         &self.0.forwarders
+    }
+
+    pub(super) fn leases(&self) -> &LiveLeases {
+        &self.0.leases
     }
 
     pub(super) fn config(&self) -> &AgentConfig {

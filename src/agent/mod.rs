@@ -9,6 +9,7 @@ mod control;
 mod forwarders;
 mod handle;
 mod intake;
+mod leases;
 mod queues;
 mod reading;
 

@@ -43,9 +43,12 @@ pub(super) fn serve(
             queue.commit(&Name::new(&request.consumer)?, lease, request.committed).await?;
         }
 
+        let live =
+            opened.lease.map(|lease| agent.leases().hold(&request.queue, &request.consumer, lease));
         let pool = Pool::default();
         let first = wire::encode(&v1::ReadResponse { opened: Some(opened), pieces: Vec::new() });
         let rest = pieces.err_into().map_ok(move |pieces| {
+            let _until_the_stream_ends = &live;
             let response = v1::ReadResponse { opened: None, pieces };
             let mut buffer = pool.take(response.encoded_len());
             response.encode_raw(&mut *buffer);

@@ -1,5 +1,6 @@
 //! Consumers on the far side of a transport.
 
+use ackline::agent::Access;
 use ackline::transport::Code;
 use ackline::{Consumer, Entry, ReadError};
 use futures::{StreamExt, TryStreamExt};
@@ -152,4 +153,24 @@ fn once_there_are_users_the_shared_secret_cannot_read() {
         let client = lab.client().with_secret(secret);
         assert_eq!(code(lab.now(client.reader("q", None))), refusal);
     }
+}
+
+#[test]
+fn a_stream_commits_through_a_change_of_password_for_as_long_as_it_is_open() {
+    let access = |password: &str| Access {
+        users: [("ann".into(), password.into())].into(),
+        ..Access::default()
+    };
+    let lab = &mut Lab::with(|config| config.access = access("old"));
+    append(lab, &["a", "b"]);
+    let client = lab.client().with_secret("ann:old");
+    let (reader, committer) = lab.now(client.consumer("q", "c")).unwrap().into_parts();
+    lab.agent.agent().set_access(access("new"));
+    lab.now(committer.commit_through(0)).unwrap();
+    assert_eq!(code(lab.now(client.delete_consumer("q", "c"))), Some(Code::Unauthenticated));
+
+    drop(reader);
+    lab.settle();
+    assert_eq!(code(lab.now(committer.commit_through(1))), Some(Code::Unauthenticated));
+    assert_eq!(lab.queue("q").stats().consumers[0].position, 1);
 }

@@ -68,6 +68,31 @@ fn new_certificates_and_credentials_count_at_once_and_open_calls_go_on() {
 }
 
 #[test]
+fn a_consumer_commits_with_a_password_that_has_changed_since_it_started() {
+    for transport in TRANSPORTS {
+        let agent = AgentProcess::start(&["--transport", transport], "users.ada = 'old'");
+        let mut read =
+            agent.command(&["read", "--follow", "--consumer", "c", "--transport", transport]);
+        let printed = fs::File::create(agent.path("printed")).unwrap();
+        let mut read = Running::spawn(
+            read.env("ACKLINE_SECRET", "ada:old").stdout(printed).stderr(Stdio::null()),
+        );
+        for (password, all) in [("old", "line\n"), ("new", "line\nline\n")] {
+            configure(&agent, &format!("users.ada = '{password}'"));
+            assert_has(&reload(&agent), DONE);
+            succeeded(run(
+                agent.command(&["send"]).env("ACKLINE_SECRET", format!("ada:{password}")),
+                b"line",
+            ));
+            wait_until("the line", || fs::read_to_string(agent.path("printed")).unwrap() == all);
+        }
+        read.signal(Signal::TERM);
+        assert!(read.wait().success());
+        assert_eq!(succeeded(call_as(&agent, "ada:new", "read --consumer c")), "");
+    }
+}
+
+#[test]
 fn the_authorities_of_clients_are_reloaded() {
     let (agent, _) = start("h2", MUTUAL);
     succeeded(call(&agent, &format!("send {IDENTIFY}"), "one\n"));
