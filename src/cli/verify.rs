@@ -11,7 +11,7 @@ use crate::queue::{Finding, QueueError, Storage, verify};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "It changes nothing. The exit status is 1 if anything is damaged or cannot be read.\n\
+    after_help = "It changes nothing. The exit status is 1 if anything is damaged, missing or cannot be read.\n\
                         An agent starts on damaged files as they are, and serves what is lost as gaps."
 )]
 pub(super) struct Args {
@@ -43,7 +43,12 @@ pub(super) fn run(Args { dir }: Args) -> anyhow::Result<ExitCode> {
         };
         report.findings.iter().try_for_each(|finding| writeln!(out, "{finding}"))?;
         let is_damaged = report.findings.iter().any(Finding::is_damage);
-        let verdict = if is_damaged { "DAMAGED" } else { "ok" };
+        let may_be_policy = |it: &Finding| !it.is_damage() || matches!(it, Finding::Gone { .. });
+        let verdict = match is_damaged {
+            false => "ok",
+            true if report.findings.iter().all(may_be_policy) => "INCOMPLETE",
+            true => "DAMAGED",
+        };
         writeln!(
             out,
             "{}: {verdict}, {} records in {} segments",

@@ -58,7 +58,7 @@ struct Now {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Slot {
-    generation: u64,
+    pub(super) generation: u64,
     /// The offset of the first entry that is not committed.
     pub(super) position: u64,
     /// Changes when an operator moves the consumer, which ends the leases given before.

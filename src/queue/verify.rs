@@ -45,6 +45,16 @@ pub enum Finding {
     },
     /// A cursor that is damaged or missing. Its consumer may get records again.
     Cursor(PathBuf),
+    /// Records before the oldest segment that a consumer has not committed. It gets them as a gap.
+    /// No file says whether `drop-oldest` deleted them or something else did.
+    Gone {
+        /// The consumer's cursor.
+        path: PathBuf,
+        /// The records.
+        offsets: Range<u64>,
+    },
+    /// A queue that has cursors and no segment, and so has lost all its records.
+    NoSegments(PathBuf),
 }
 
 /// Reads every frame and cursor of the queue in `dir`, which no process may have open. It blocks.
@@ -52,6 +62,10 @@ pub fn verify(storage: &Storage, dir: &Path) -> Result<Report, QueueError> {
     let _lock = storage.lock(dir)?;
     let Contents { segments, consumers, .. } = Contents::list(storage, dir)?;
     let mut report = Report { segments: segments.len(), ..Report::default() };
+    if segments.is_empty() && !consumers.is_empty() {
+        report.findings.push(Finding::NoSegments(dir.into()));
+    }
+    let first_offset = segments.front().map_or(0, |oldest| oldest.segment.name.first_offset);
     let mut logged = Default::default();
     let mut end = None;
     for (index, listed) in segments.iter().enumerate() {
@@ -83,6 +97,12 @@ pub fn verify(storage: &Storage, dir: &Path) -> Result<Report, QueueError> {
         let path = cursor::path(dir, name);
         let slots = cursor::read(storage, &path)?;
         committed = slots.iter().flatten().map(|slot| slot.position).fold(committed, u64::max);
+        let newest = slots.iter().flatten().max_by_key(|slot| slot.generation);
+        if let Some(slot) = newest.filter(|slot| !slot.deleted && slot.position < first_offset) {
+            report
+                .findings
+                .push(Finding::Gone { path: path.clone(), offsets: slot.position..first_offset });
+        }
         if slots.contains(&None) {
             report.findings.push(Finding::Cursor(path));
         }
@@ -135,6 +155,18 @@ impl fmt::Display for Finding {
                 path.display(),
                 bytes.start,
                 bytes.end - 1
+            ),
+            Self::Gone { path, offsets } => write!(
+                f,
+                "{}: offsets {} to {} are gone, and this consumer has not committed them; a segment is missing, or when_full = \"drop-oldest\" deleted them",
+                path.display(),
+                offsets.start,
+                offsets.end - 1
+            ),
+            Self::NoSegments(dir) => write!(
+                f,
+                "{}: it has cursors and no segment; all its records are lost",
+                dir.display()
             ),
             Self::Cursor(path) => {
                 write!(

@@ -90,6 +90,28 @@ fn damage_is_reported_by_verify_and_reaches_the_reader_as_a_gap() {
 }
 
 #[test]
+fn verify_fails_for_segments_that_were_deleted() {
+    let mut agent = AgentProcess::start(&[], "max_queue_size = '400KiB'");
+    agent.run(&["send"], "first");
+    agent.run(&["read", "--consumer", "c"], "");
+    (0..3).for_each(|_| drop(agent.run(&["send"], &"x".repeat(60_000))));
+    agent.stop();
+    let files = fs::read_dir(agent.path("data/default")).unwrap().map(|file| file.unwrap().path());
+    let mut segments: Vec<_> = files.filter(|path| !path.ends_with("c.cursor")).collect();
+    segments.sort();
+    for (deleted, expected) in [
+        (&segments[..1], ["offsets 1 to 1 are gone", "drop-oldest", "default: INCOMPLETE"]),
+        (&segments[1..], ["cursors and no segment", "records are lost", "default: DAMAGED"]),
+    ] {
+        deleted.iter().for_each(|segment| fs::remove_file(segment).unwrap());
+        let output = run(ackline(agent.dir.path()).args(["verify", "data"]), b"");
+        let report = String::from_utf8(output.stdout).unwrap();
+        assert!(expected.iter().all(|part| report.contains(part)), "{report}");
+        assert_eq!(output.status.code(), Some(1));
+    }
+}
+
+#[test]
 fn a_consumer_whose_pipe_is_full_stops_at_a_signal_and_loses_nothing() {
     let agent = AgentProcess::start(&[], "");
     let line = "x".repeat(2_000_000) + "\n";

@@ -82,6 +82,17 @@ fn a_flipped_bit_in_a_vouched_frame_costs_that_frame_alone() {
 }
 
 #[test]
+fn a_missing_oldest_segment_is_found_if_a_consumer_still_needs_it() {
+    let bench = many_segments();
+    let queue = bench.open();
+    for (name, offset) in [("c", 0), ("done", 1)] {
+        now(now(queue.consumer(name)).unwrap().committer().commit_through(offset)).unwrap();
+    }
+    bench.disk.delete(&bench.segments()[0]);
+    assert_eq!(bench.verify(), [Finding::Gone { path: CURSOR.into(), offsets: 1..2 }]);
+}
+
+#[test]
 fn damage_to_old_segments_is_an_exact_gap() {
     let bench = many_segments();
     let (segment, at) = bench.locate("<0>");

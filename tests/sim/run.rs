@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ackline::GapCause;
 use ackline::agent::AgentConfig;
-use ackline::queue::{ConsumerStats, QueueConfig, QueueStats, WhenFull, verify};
+use ackline::queue::{ConsumerStats, Finding, QueueConfig, QueueStats, WhenFull, verify};
 use futures::future::{BoxFuture, join_all};
 use futures::{FutureExt, TryStreamExt};
 
@@ -76,7 +76,10 @@ pub(crate) fn run(seed: u64, plan: Plan) -> Outcome {
     }
     let records = run.oracle.lock().unwrap().judge(&seen, stats.next_offset);
     agent.shutdown().now_or_never().unwrap();
-    let findings = verify(&storage, "ackline-data/default".as_ref()).unwrap().findings;
+    let mut findings = verify(&storage, "ackline-data/default".as_ref()).unwrap().findings;
+    if seen.allowed_gaps.contains(&GapCause::Dropped) {
+        findings.retain(|finding| !matches!(finding, Finding::Gone { .. }));
+    }
     assert!(findings.is_empty() || seen.allowed_gaps.contains(&GapCause::Damaged), "{findings:?}");
     Outcome {
         records,
