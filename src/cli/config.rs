@@ -21,6 +21,7 @@ use crate::{Name, Secret};
 
 /// One block. Less than this is a number whose unit was left out.
 const MIN_QUEUE_SIZE: u64 = 4 << 10;
+const NKEY_SEED_CHARS: usize = 58;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -96,9 +97,9 @@ impl ConfigFile {
                 .parse::<toml::Table>()
                 .is_ok_and(|file| file.get("forward").is_some_and(Value::is_table));
             let cause = if has_single_brackets && error.message().contains("expected a sequence") {
-                "write [[forward]], with two brackets on each side"
+                "write [[forward]], with two brackets on each side".into()
             } else {
-                error.message()
+                without_values(error.message())
             };
             anyhow!("{}, line {}: {cause}", path.display(), before.split('\n').count())
         })
@@ -166,9 +167,26 @@ impl QueueTable {
     }
 }
 
+/// serde quotes a value of the wrong type and a key that it does not know. Either may be a
+/// credential in the wrong place, and the line's number is enough to find it.
+pub(super) fn without_values(message: &str) -> String {
+    let (found, expected) = message.rsplit_once(", expected ").unwrap_or((message, ""));
+    let (kind, quoted) = found.split_once(['"', '`']).unwrap_or((found, ""));
+    let is_harmless = match kind {
+        "unknown field " => Name::new(quoted.trim_end_matches('`')).is_ok(),
+        _ => !kind.starts_with("invalid type") && !kind.starts_with("invalid value"),
+    };
+    if is_harmless { message.into() } else { format!("{}, expected {expected}", kind.trim_end()) }
+}
+
 /// No shell reads the file, so `~` would be a folder of that name.
 pub(super) fn path<'de, D: Deserializer<'de>>(input: D) -> Result<Option<PathBuf>, D::Error> {
     let path = String::deserialize(input)?;
+    // An error about a file names it, and would print a PEM key or an nkey seed.
+    let is_base32 = |byte| matches!(byte, b'A'..=b'Z' | b'2'..=b'7');
+    if path.contains("-----BEGIN") || path.len() == NKEY_SEED_CHARS && path.bytes().all(is_base32) {
+        return Err(D::Error::custom("this takes the path of a file, and not its content"));
+    }
     if path.starts_with('~') {
         let complaint =
             format!("{path:?} starts with ~, which is not expanded: give the full path");
@@ -183,7 +201,7 @@ impl FromStr for UserName {
     fn from_str(name: &str) -> anyhow::Result<Self> {
         ensure!(
             !name.is_empty() && !name.contains(':'),
-            "the user name {name:?} is empty or has a colon"
+            "a user's name is empty or has a colon: write name = \"password\""
         );
         ensure!(
             !ConfigFile::has_key(name),

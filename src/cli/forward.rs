@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use futures::channel::mpsc::UnboundedReceiver;
 use futures::future::{BoxFuture, join};
 use futures::stream::{FuturesUnordered, StreamExt};
 use futures::{FutureExt, select_biased};
 use serde::Deserialize;
 
-use super::config::{Credential, Parsed};
+use super::config::{Credential, Parsed, without_values};
 use super::runtime::Stack;
 use super::tls::ClientOptions;
 use crate::agent::Agent;
@@ -110,7 +110,10 @@ impl ForwardTable {
             config.queue,
             config.consumer
         );
-        let tls: ClientOptions = self.tls.clone().try_into().context("tls")?;
+        let tls: ClientOptions =
+            self.tls.clone().try_into().map_err(|error: toml::de::Error| {
+                anyhow!("tls: {}", without_values(error.message()))
+            })?;
         let tls = tls.load()?;
         match (&self.agent, &self.nats) {
             (Some(Parsed(address)), None) => {

@@ -83,7 +83,10 @@ impl FromStr for Address {
             {
                 Ok(Self(Kind::Tcp(text.into())))
             }
-            _ => Err(InvalidAddress(text.into())),
+            // What stands before an @ is a credential.
+            _ => Err(InvalidAddress(
+                text.rsplit_once('@').map_or(text.into(), |(_, rest)| format!("...@{rest}")),
+            )),
         }
     }
 }
