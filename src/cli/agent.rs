@@ -194,6 +194,10 @@ impl Setup {
             return Ok(Access::default());
         }
         let access = file.access(secret_from_environment()?);
+        ensure!(
+            !access.is_open() || file.auth_enabled != Some(true),
+            "auth_enabled is true, and no credential is set: set ACKLINE_SECRET, shared_secret_key or [users]"
+        );
         for address in self.grpc.iter().chain([&self.http]).filter(|_| access.is_open()) {
             ensure!(
                 address.is_local().with_context(|| format!("cannot resolve {address}"))?,

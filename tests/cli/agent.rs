@@ -45,6 +45,7 @@ fn a_mistake_in_the_file_is_named_and_no_secret_is_shown() {
         ("[[forward]]\nqueue = 'q'\ntls.key = '-----BEGIN hunter2'", "not its content"),
         (&format!("[[forward]]\nqueue = 'q'\nnkey_file = 'SU{:A<56}'", ""), "not its content"),
         ("tls.key = '-----BEGIN PRIVATE KEY----- hunter2'", "not its content"),
+        ("auth_enabled = true\n[users]", "auth_enabled is true, and no credential is set"),
         ("data_directory = '~/data'", "starts with ~"),
         ("[tls]\nclient_ca = '~/ca.pem'", "starts with ~"),
         ("[[forward]]\nqueue = 'q'\nnkey_file = '~/key'", "starts with ~"),
