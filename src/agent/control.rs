@@ -79,6 +79,7 @@ async fn execute(
             Ok(v1::ControlResponse::default())
         }
         Some(Command::Status(_)) => {
+            agent.measure_room().await;
             Ok(v1::ControlResponse { position: 0, status: Some(agent.status().into()) })
         }
         None => Err(Status::new(Code::Unimplemented, "this agent does not know the command")),

@@ -12,6 +12,7 @@ mod intake;
 mod leases;
 mod queues;
 mod reading;
+mod room;
 
 pub use access::{Access, Denied, Permission, Principal};
 pub use config::AgentConfig;

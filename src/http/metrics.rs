@@ -63,6 +63,7 @@ struct Scrape {
 }
 
 pub(super) async fn metrics(State(api): State<Arc<Api>>) -> Reply {
+    api.agent.measure_room().await;
     let scrape = move || {
         let figures = api.agent.figures();
         let (mut registry, mut body) = (Registry::with_prefix("ackline"), String::new());

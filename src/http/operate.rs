@@ -18,11 +18,12 @@ use crate::queue::Condition;
 use crate::status::{QueueState, QueueStatus};
 
 const MAX_NAMED_QUEUES: usize = 10;
+const DISK_FULL: &str = "the disk is nearly full";
 
 pub(super) async fn health(State(api): State<Arc<Api>>, headers: HeaderMap) -> Response {
     let version = env!("CARGO_PKG_VERSION");
     let may_read = api.agent.access().check(&credential(&headers), Permission::Read).is_ok();
-    match why_it_cannot_store(&api.agent, may_read) {
+    match why_it_cannot_store(&api.agent, may_read).await {
         None => json(json!({"status": "ok", "version": version})),
         Some(error) => {
             let body = json!({"status": "unavailable", "version": version, "error": error});
@@ -32,12 +33,16 @@ pub(super) async fn health(State(api): State<Arc<Api>>, headers: HeaderMap) -> R
 }
 
 /// Names and paths are only for those who may read.
-fn why_it_cannot_store(agent: &Agent, may_read: bool) -> Option<String> {
+async fn why_it_cannot_store(agent: &Agent, may_read: bool) -> Option<String> {
     if agent.stopping().now_or_never().is_some() {
         return Some(AgentError::Stopping.to_string());
     }
-    let queues = agent.queues().into_iter();
-    let stalled = queues.filter(|(_, queue)| {
+    agent.measure_room().await;
+    let queues = agent.queues();
+    if queues.is_empty() {
+        return agent.is_disk_short().await.then(|| DISK_FULL.into());
+    }
+    let stalled = queues.into_iter().filter(|(_, queue)| {
         !queue.as_ref().is_ok_and(|queue| queue.condition() == Condition::Ready)
     });
     let stalled =
@@ -48,7 +53,7 @@ fn why_it_cannot_store(agent: &Agent, may_read: bool) -> Option<String> {
             Some(format!("queue {}: {}", queue.name, queue.warning.unwrap_or_default()))
         }
         QueueState::Full => Some("a queue is full".into()),
-        QueueState::DiskFull => Some("the disk is nearly full".into()),
+        QueueState::DiskFull => Some(DISK_FULL.into()),
         QueueState::Failing => Some("a queue cannot be written to".into()),
     });
     let mut reasons: Vec<_> = reasons.take(MAX_NAMED_QUEUES).collect();
@@ -57,6 +62,7 @@ fn why_it_cannot_store(agent: &Agent, may_read: bool) -> Option<String> {
 }
 
 pub(super) async fn status(State(api): State<Arc<Api>>) -> Reply {
+    api.agent.measure_room().await;
     aside(move || Ok(json(api.agent.status()))).await
 }
 
@@ -68,6 +74,7 @@ pub(super) async fn queues(State(api): State<Arc<Api>>) -> Response {
 
 pub(super) async fn queue(State(api): State<Arc<Api>>, QueuePath(name): QueuePath) -> Reply {
     let queue = api.agent.queue(&name).await?;
+    api.agent.measure_room_of(std::slice::from_ref(&queue)).await;
     let is_ready = queue.condition() == Condition::Ready;
     Ok(json(
         json!({"name": name.as_str(), "id": 0, "count_pushed": queue.end(), "is_ready": is_ready}),

@@ -86,6 +86,12 @@ impl Queue {
         self.shared().id
     }
 
+    /// Brings [`Self::condition`] up to date: an idle queue does not watch the disk's free space.
+    /// Cancelling it changes nothing.
+    pub async fn measure_room(&self) {
+        self.shared().measure_room().await;
+    }
+
     /// Whether it can store.
     pub fn condition(&self) -> Condition {
         self.shared().view.lock().condition.clone()
@@ -149,6 +155,7 @@ impl Queue {
                 has_crashed: false,
             }),
             grown: Event::new(),
+            measured: Event::new(),
             cursors: Lock::new(cursors),
             seats: Lock::default(),
             counters: Lock::new(QueueCounters {

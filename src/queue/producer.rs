@@ -18,7 +18,7 @@ use crate::wire::{self, Batch, v1};
 
 /// What a batch takes beside itself and its origin: on disk its header and mark, in memory its
 /// place in the inbox.
-const BATCH_OVERHEAD: u64 = 512;
+pub(super) const BATCH_OVERHEAD: u64 = 512;
 
 /// How an id stands, once all that was handed in under it is durable or discarded.
 #[derive(Clone, Copy, Debug)]

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::fs::BLOCK;
-use super::producer::Room;
+use super::producer::{BATCH_OVERHEAD, Room};
 use super::shared::Shared;
 use super::writer::Writer;
 use super::{Condition, QueueError, WhenFull};
@@ -65,8 +65,7 @@ impl Writer {
     /// Admits producers up to what the limit and the disk leave.
     fn measure_room(&mut self) {
         let (shared, retention) = (&self.shared, &mut self.retention);
-        // A disk that cannot say how full it is will say so when it is written to.
-        let free = shared.storage.fs.free_space(&shared.dir).unwrap_or(u64::MAX);
+        let free = shared.storage.free_space(&shared.dir);
         let preallocated = self.log.file_len - self.log.len;
         let next_snapshot = retention.snapshot_bytes + 2 * BLOCK;
         let left = |bytes: u64| bytes.saturating_add(preallocated).saturating_sub(next_snapshot);
@@ -124,7 +123,24 @@ impl Writer {
             self.retention.unmet = Some(request);
             return self.publish_condition(Some(disk_is_short));
         }
-        self.publish_condition(None);
+        self.publish_condition(self.shortage_ahead());
+    }
+
+    /// What the next producer would wait for, however small its batch. It deletes nothing and
+    /// books no tick, so an idle queue stays idle.
+    fn shortage_ahead(&self) -> Option<bool> {
+        let Retention { on_disk, under_limit, deficit, .. } = self.retention;
+        if self.retention.capacity() > BATCH_OVERHEAD || self.shared.has_committed_segment() {
+            return None;
+        }
+        let may_drop = self.shared.config.when_full == WhenFull::DropOldest && !self.is_empty();
+        let bytes = self.shared.view.lock().bytes();
+        let disk_can_be_freed =
+            may_drop && bytes > deficit || self.others().any(|other| other.has_committed_segment());
+        if on_disk <= BATCH_OVERHEAD && !disk_can_be_freed {
+            return Some(true);
+        }
+        (under_limit <= BATCH_OVERHEAD && !may_drop && !self.is_empty()).then_some(false)
     }
 
     /// On a short disk, records are dropped only if nothing else can go and it will help. Says

@@ -34,6 +34,8 @@ pub(super) struct Shared {
     pub(super) view: Lock<View>,
     /// There are new records, or the queue has closed.
     pub(super) grown: Event,
+    /// A round has ended, and with it a look at the room.
+    pub(super) measured: Event,
     pub(super) cursors: Lock<BTreeMap<Name, Arc<Cursor>>>,
     /// The sessions that have a call open.
     pub(super) seats: Lock<BTreeMap<Arc<str>, Arc<Seat>>>,
@@ -120,6 +122,18 @@ impl Shared {
         self.tell(|_| {});
     }
 
+    /// However many wait for a disk that hangs, the inbox gets one command.
+    pub(super) async fn measure_room(self: &Arc<Self>) {
+        let measured = self.measured.listen();
+        if self.view.lock().condition == Condition::Closed {
+            return;
+        }
+        if self.inbox.lock().commands.is_empty() {
+            self.look_for_room();
+        }
+        measured.await;
+    }
+
     pub(super) fn cursor(&self, name: &Name) -> Result<Arc<Cursor>, QueueError> {
         let cursor = self.cursors.lock().get(name).cloned();
         cursor.ok_or_else(|| QueueError::UnknownConsumer(name.clone()))
@@ -141,6 +155,7 @@ impl Shared {
                 self.view.lock().has_crashed = true;
             }
             slot.take_if(|writer| writer.is_shut());
+            self.measured.notify(usize::MAX);
         }
         self.start_job();
     }

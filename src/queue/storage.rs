@@ -72,6 +72,11 @@ impl Storage {
         async { result.await.unwrap_or(Err(QueueError::Closed)) }
     }
 
+    /// A disk that cannot say how full it is will say so when it is written to. This blocks.
+    pub(crate) fn free_space(&self, dir: &Path) -> u64 {
+        self.fs.free_space(dir).unwrap_or(u64::MAX)
+    }
+
     pub(crate) fn run_after(&self, delay: Duration, job: Job) {
         self.workers.run_after(delay, job);
     }

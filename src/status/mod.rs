@@ -121,7 +121,7 @@ pub struct ForwarderStatus {
 pub(crate) type Figures = Vec<(Name, Result<QueueStats, QueueError>)>;
 
 impl Agent {
-    /// What it holds, and what is stuck. It waits for no disk.
+    /// What it holds, and what is stuck. It waits for no disk: [`Self::measure_room`] does that.
     pub fn status(&self) -> AgentStatus {
         self.status_of(&self.figures())
     }

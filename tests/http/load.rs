@@ -24,8 +24,8 @@ fn a_thousand_parked_polls_block_nobody_touch_no_disk_and_wake_on_the_write() {
     server.wait_for_sleepers(1000);
 
     // The clock stands still, so whatever is answered has not waited for a poll.
-    let operations = server.disk.operations();
     server.get("/health").ok();
+    let operations = server.disk.operations();
     assert!(server.get("q/consumers/c0/messages?timeout_ms=0").messages().is_empty());
     assert_eq!(server.disk.operations(), operations);
     assert_eq!(texts(&server.get("other/consumers/c/messages").messages()), ["there"]);

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use ackline::agent::Access;
+use ackline::queue::{Condition, WhenFull};
 
 use crate::client::{Http, LINES, Reply};
 use crate::embedded::Server;
@@ -88,6 +89,47 @@ fn health_and_metrics_name_the_consumer_that_holds_a_queue_until_it_is_deleted()
     server.with("Authorization: Bearer s").call("DELETE", "q/consumers/typo", b"");
     Reply::read(waiting).ok();
     server.get("/health").ok();
+}
+
+#[test]
+fn health_sees_a_short_disk_before_any_producer_does_and_with_no_timer() {
+    let server = Server::start();
+    let is_short = |server: &Server| {
+        server.disk.set_capacity(100 << 20);
+        server.get("/health").error(503).contains("the disk is nearly full")
+    };
+    assert!(is_short(&server));
+    server.disk.set_capacity(1 << 30);
+    server.get("/health").ok();
+    server.push("a");
+    server.texts(1);
+    assert!(is_short(&server));
+
+    let server = server.restart(|_| {});
+    assert_eq!(server.queue().condition(), Condition::DiskFull);
+    (0..9).for_each(|_| server.clock.manual.advance(Duration::from_secs(1)));
+    assert_eq!(server.get("/api/v1/status").ok()["queues"][0]["state"], "disk-full");
+    assert_eq!(server.clock.manual.until_next_timer(), None);
+
+    server.disk.set_capacity(1 << 30);
+    assert_eq!(server.get("q").ok()["is_ready"], true);
+    assert!(is_short(&server));
+    // Now a segment can go.
+    server.commit("offset=0");
+    server.get("/health").ok();
+}
+
+#[test]
+fn health_sees_a_queue_above_its_limit_at_once_unless_it_may_drop() {
+    for (when_full, status) in [(WhenFull::Wait, 503), (WhenFull::DropOldest, 200)] {
+        let server = Server::start();
+        server.call("POST", "q/messages", &[b'x'; 600_000]).ok();
+        let server = server.restart(|config| {
+            (config.queue.max_size, config.queue.when_full) = (500_000, when_full)
+        });
+        assert_eq!(server.get("/health").status, status);
+        assert_eq!(server.texts(1).len(), 1);
+    }
 }
 
 #[test]
