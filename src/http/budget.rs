@@ -25,10 +25,22 @@ pub(super) struct Budget {
 /// A part of a [`Budget`], until it is dropped.
 pub(super) type Grant = OwnedSemaphorePermit;
 
-/// No queue gets more than half, so the pushes that wait for a full one leave room for the others.
+/// A body takes memory as it arrives, so a slow one holds little. Bodies that each held a part
+/// could wait for one another, so none waits for that: it waits for all that it can need, from a
+/// second pool whose holders need no more.
 pub(super) struct BodyBudget {
+    arriving: Shares,
+    whole: Shares,
+}
+
+/// What one body holds.
+#[derive(Default)]
+pub(super) struct BodyMemory(Vec<[Grant; 2]>);
+
+/// No queue gets more than half, so the pushes that wait for a full one leave room for the others.
+struct Shares {
     all: Budget,
-    shares: Lock<BTreeMap<Name, Budget>>,
+    by_queue: Lock<BTreeMap<Name, Budget>>,
 }
 
 impl Budget {
@@ -62,13 +74,93 @@ pub(super) fn shrink(grant: &mut Grant, amount: usize) {
 impl BodyBudget {
     pub(super) fn new(max_body: usize) -> Self {
         let share = (2 * max_body).max(MIN_QUEUE_SHARE_BYTES);
-        Self { all: Budget::new(2 * share), shares: Lock::default() }
+        let [arriving, whole] =
+            [(); 2].map(|()| Shares { all: Budget::new(2 * share), by_queue: Lock::default() });
+        Self { arriving, whole }
     }
 
-    /// `queue` must exist, which bounds the number of shares.
-    pub(super) async fn take(&self, queue: &Name, bytes: usize) -> Result<[Grant; 2], ApiError> {
+    /// Makes room in `body` for `needed` bytes, of the `most` that it can come to. `queue` must
+    /// exist, which bounds the number of shares.
+    pub(super) async fn grow(
+        &self,
+        queue: &Name,
+        (body, memory): (&mut Vec<u8>, &mut BodyMemory),
+        needed: usize,
+        most: usize,
+    ) -> Result<(), ApiError> {
+        let held = memory.bytes();
+        if needed <= held {
+            return Ok(());
+        }
+        let more = (2 * held).min(most).max(needed) - held;
+        match self.arriving.try_take(queue, more) {
+            Some(grants) => memory.0.push(grants),
+            None => memory.0 = vec![self.whole.take(queue, most).await?],
+        }
+        body.reserve_exact(memory.bytes().saturating_sub(body.len()));
+        Ok(())
+    }
+}
+
+impl BodyMemory {
+    /// Gives back what a body that has ended at `len` does not need.
+    pub(super) fn shrink_to(&mut self, mut len: usize) {
+        for grants in &mut self.0 {
+            grants.iter_mut().for_each(|grant| shrink(grant, len));
+            len -= grants[0].num_permits();
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        self.0.iter().map(|[of_queue, _]| of_queue.num_permits()).sum()
+    }
+}
+
+impl Shares {
+    fn try_take(&self, queue: &Name, bytes: usize) -> Option<[Grant; 2]> {
+        Some([self.of(queue).try_take(bytes)?, self.all.try_take(bytes)?])
+    }
+
+    async fn take(&self, queue: &Name, bytes: usize) -> Result<[Grant; 2], ApiError> {
+        let both = async { Ok([self.of(queue).take(bytes).await?, self.all.take(bytes).await?]) };
+        both.await.inspect_err(|_| {
+            tracing::warn!(%queue, bytes, "a push is refused: other bodies hold the memory for it");
+        })
+    }
+
+    fn of(&self, queue: &Name) -> Budget {
         let new_share = || Budget::new(self.all.total / 2);
-        let share = self.shares.lock().entry(queue.clone()).or_insert_with(new_share).clone();
-        Ok([share.take(bytes).await?, self.all.take(bytes).await?])
+        self.by_queue.lock().entry(queue.clone()).or_insert_with(new_share).clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    const MOST: usize = 16 << 20;
+
+    /// What a chunked body of this length holds, if it need not wait.
+    fn receive(budget: &BodyBudget, len: usize) -> Option<BodyMemory> {
+        let (queue, mut body, mut memory) = (Name::default(), Vec::new(), BodyMemory::default());
+        for needed in [len / 3, len / 2, len] {
+            budget.grow(&queue, (&mut body, &mut memory), needed, MOST).now_or_never()?.ok()?;
+        }
+        Some(memory)
+    }
+
+    #[tokio::test]
+    async fn bodies_hold_what_has_arrived_and_together_no_more_than_the_bound() {
+        let budget = BodyBudget::new(MOST);
+        let slow: Option<Vec<_>> = (0..100).map(|_| receive(&budget, 30_000)).collect();
+        assert!(slow.unwrap().iter().all(|memory| memory.bytes() <= 60_000));
+
+        let mut large: Vec<_> = (0..9).map_while(|_| receive(&budget, MOST)).collect();
+        assert_eq!(large.len(), 4);
+        large[0].shrink_to(1000);
+        assert_eq!(large[0].bytes(), 1000);
+        assert!(receive(&budget, 1 << 20).is_some());
     }
 }

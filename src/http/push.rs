@@ -12,7 +12,7 @@ use futures::TryStreamExt;
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::budget::{Grant, shrink};
+use super::budget::BodyMemory;
 use super::connection::STALL_TIMEOUT;
 use super::error::{ApiError, Reply, json};
 use super::request::{Parameters, QueuePath, aside, unless};
@@ -149,16 +149,15 @@ fn check_size(len: usize, limit: usize) -> Result<(), ApiError> {
     Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, error))
 }
 
-/// Reserves all that a body can need in one step, as bodies that each held a part could wait for
-/// one another.
 async fn receive(
     api: &Api,
     queue: &Name,
     body: Body,
     limit: usize,
-) -> Result<(Vec<u8>, Option<[Grant; 2]>), ApiError> {
+) -> Result<(Vec<u8>, BodyMemory), ApiError> {
     let most = body.size_hint().exact().map_or(limit, |len| len as usize);
-    let (mut chunks, mut bytes, mut memory) = (body.into_data_stream(), Vec::new(), None);
+    let (mut chunks, mut bytes, mut memory) =
+        (body.into_data_stream(), Vec::new(), BodyMemory::default());
     loop {
         let chunk = timeout(STALL_TIMEOUT, chunks.try_next()).await;
         let chunk = chunk
@@ -166,15 +165,15 @@ async fn receive(
         let chunk = chunk
             .map_err(|error| ApiError::invalid(format_args!("the body is broken: {error}")))?;
         let Some(chunk) = chunk else { break };
-        check_size(bytes.len() + chunk.len(), limit)?;
-        if bytes.len() + chunk.len() > SMALL_BODY_BYTES && memory.is_none() {
-            memory = Some(api.bodies.take(queue, most).await?);
-            bytes.reserve_exact(most.saturating_sub(bytes.len()));
+        let needed = bytes.len() + chunk.len();
+        check_size(needed, limit)?;
+        if needed > SMALL_BODY_BYTES {
+            api.bodies.grow(queue, (&mut bytes, &mut memory), needed, most).await?;
         }
         bytes.extend_from_slice(&chunk);
     }
     bytes.shrink_to_fit();
-    memory.iter_mut().flatten().for_each(|grant| shrink(grant, bytes.len()));
+    memory.shrink_to(bytes.len());
     Ok((bytes, memory))
 }
 

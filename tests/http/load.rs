@@ -104,6 +104,28 @@ fn clients_that_stall_take_bounded_memory_and_stop_nobody() {
 }
 
 #[test]
+fn slow_uploads_do_not_keep_other_pushes_out_of_their_queue() {
+    let server = Server::start();
+    let part = "x".repeat(100_000);
+    let begin = |_| {
+        let mut socket = server.connect();
+        let head = server
+            .head("POST", "q/messages", 0)
+            .replace("Content-Length: 0", "Transfer-Encoding: chunked");
+        write!(socket, "{head}{:x}\r\n{part}\r\n", part.len()).unwrap();
+        socket
+    };
+    let slow: Vec<_> = (0..8).map(begin).collect();
+    for len in [20_000, 1 << 20, 16 << 20] {
+        server.call("POST", "q/messages", &vec![0; len]).ok();
+    }
+    for mut socket in slow {
+        socket.write_all(b"0\r\n\r\n").unwrap();
+        assert_eq!(Reply::read(socket).ok()["stored"], 1);
+    }
+}
+
+#[test]
 fn a_slow_reader_gets_its_reply_and_a_dead_one_is_closed() {
     let server = Server::start();
     server.call("POST", "q/messages", &vec![0xFF; 12 << 20]).ok();
