@@ -1,6 +1,8 @@
 //! The systemd units' command lines, run as systemd would, with their paths moved.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
 
@@ -40,4 +42,20 @@ fn they_carry_a_log_file_and_stop_cleanly() {
     assert!(send.wait().success() && agent.stop().success());
     assert!(agent.path("queues/app").is_dir());
     assert!(fs::read_dir(agent.path("positions")).unwrap().count() > 0);
+}
+
+#[test]
+fn the_agents_umask_opens_its_socket_to_other_users_and_nothing_else() {
+    let agent = AgentProcess::prepare(&["--grpc", "unix://socket"], "");
+    let umask = AGENT.lines().find_map(|line| line.strip_prefix("UMask=")).unwrap();
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!("umask {umask}; exec \"$0\" agent \"$@\"")]);
+    shell.arg(env!("CARGO_BIN_EXE_ackline")).args(&agent.args).current_dir(agent.dir.path());
+    let _running = Running::spawn(shell.stderr(Stdio::null()));
+    wait_until("the socket", || agent.path("socket").exists());
+    agent.run(&["send"], "one");
+    agent.run(&["read", "--consumer", "c"], "");
+    let mode = |name| fs::metadata(agent.path(name)).unwrap().permissions().mode() & 0o777;
+    let modes = ["socket", "data", "data/default", "data/default/c.cursor"].map(mode);
+    assert_eq!(modes, [0o777, 0o700, 0o700, 0o600]);
 }

@@ -35,10 +35,14 @@ const REFUSALS: [(&str, &str); 16] = [
 const IS_IT_RUNNING: &str = "is `ackline agent` running there?";
 
 /// The same for failures that may pass. An agent that is stopping gives no greeting either.
-const HINTS: [(&str, &str); 3] = [
+const HINTS: [(&str, &str); 4] = [
     (NO_GREETING, "if this address does not serve gRPC, it may be the HTTP API's"),
     ("Connection refused", IS_IT_RUNNING),
     ("No such file or directory", IS_IT_RUNNING),
+    (
+        "Permission denied",
+        "a unix socket takes write permission, which the agent's umask decides, and access to its folder",
+    ),
 ];
 
 /// The status of a call whose connection failed with this message.
@@ -50,5 +54,16 @@ pub(super) fn failure(message: String) -> Status {
     match explain(&REFUSALS) {
         Some(refusal) => Status::new(Code::Unauthenticated, refusal),
         None => Status::unavailable(explain(&HINTS).unwrap_or(message)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_socket_of_another_user_gets_a_hint_and_a_retry() {
+        let status = failure(std::io::Error::from_raw_os_error(libc::EACCES).to_string());
+        assert!(status.code() == Code::Unavailable && status.to_string().contains("umask"));
     }
 }
