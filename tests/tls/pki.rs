@@ -43,6 +43,14 @@ impl Authority {
         Self(CertifiedIssuer::signed_by(Self::params(name), key, &self.0).unwrap()).save(dir, name)
     }
 
+    /// Writes `FILE.pem`: the name and key of `other`, signed by this one, and expired.
+    pub(crate) fn sign_expired(&self, dir: &Path, file: &str, (name, other): (&str, &Self)) {
+        let mut params = Self::params(name);
+        params.not_after = expired().not_after;
+        let certificate = params.signed_by(other.0.key(), &self.0).unwrap();
+        fs::write(dir.join(file).with_extension("pem"), certificate.pem()).unwrap();
+    }
+
     /// Writes `NAME.pem` and `NAME.key`.
     pub(crate) fn issue(&self, dir: &Path, name: &str, params: CertificateParams) {
         let key = KeyPair::generate().unwrap();

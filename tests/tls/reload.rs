@@ -143,6 +143,29 @@ fn anything_bad_leaves_all_as_it_was() {
 }
 
 #[test]
+fn an_expired_intermediate_is_refused_and_an_expired_cross_signed_root_is_not() {
+    let (agent, root) = start("h2", TLS);
+    let dir = agent.dir.path();
+    let middle = root.intermediate(dir, "middle");
+    middle.issue(dir, "leaf", local());
+    root.sign_expired(dir, "stale", ("middle", &middle));
+    Authority::new(dir, "old").sign_expired(dir, "cross", ("ca", &root));
+    configure(&agent, &TLS.replace("agent.key", "leaf.key"));
+    for (chain, answer) in [
+        (&["leaf", "stale"][..], "certificate 2 of the chain (\"middle\"): certificate expired"),
+        (&["leaf", "stale", "ca"], "nothing is reloaded"),
+        (&["leaf", "stale", "middle"], DONE),
+        (&["leaf", "middle", "cross"], DONE),
+    ] {
+        let pem = |name| fs::read_to_string(dir.join(name).with_extension("pem")).unwrap();
+        fs::write(dir.join("agent.pem"), chain.iter().map(pem).collect::<String>()).unwrap();
+        assert_has(&reload(&agent), answer);
+        succeeded(call(&agent, &format!("send {TRUST}"), "one\n"));
+    }
+    assert_has(&agent.log(), "certificate 3 of the chain (\"ca\"): certificate expired");
+}
+
+#[test]
 fn an_agent_with_authentication_off_does_not_claim_to_have_turned_it_on() {
     let agent = AgentProcess::start(&[], "auth_enabled = false");
     configure(&agent, "shared_secret_key = 'new'");

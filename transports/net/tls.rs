@@ -1,19 +1,21 @@
 //! TLS with rustls. Certificates are always verified; no setting turns that off.
 
+mod dates;
+
 use std::fmt::{self, Display};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::InvalidMessage::InvalidContentType;
-use rustls::client::verify_server_cert_signed_by_trust_anchor;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
-use rustls::{CertificateError, ClientConfig, RootCertStore, ServerConfig};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
+use self::dates::check_dates;
 use super::liveness::within_connect_timeout;
 use super::{Address, Io};
 use crate::Clock;
@@ -163,25 +165,6 @@ fn server_config(
     builder
         .with_single_cert(chain, private_key(&files.key)?)
         .map_err(about_pair(&files.certificate, &files.key))
-}
-
-/// Whether the first certificate is valid now. The verifier looks at the dates before it looks for
-/// an issuer, so it needs no authority to tell.
-fn check_dates(chain: &[CertificateDer<'_>], path: &Path) -> Result<(), TlsError> {
-    use CertificateError::{ExpiredContext, NotValidYetContext};
-
-    let verify = |own| {
-        let (own, algorithms) =
-            (ParsedCertificate::try_from(own)?, provider().signature_verification_algorithms.all);
-        let nobody = RootCertStore::empty();
-        verify_server_cert_signed_by_trust_anchor(&own, &nobody, &[], UnixTime::now(), algorithms)
-    };
-    match chain.first().map(verify) {
-        Some(Err(rustls::Error::InvalidCertificate(
-            dates @ (ExpiredContext { .. } | NotValidYetContext { .. }),
-        ))) => Err(about(path.display())(dates)),
-        _ => Ok(()),
-    }
 }
 
 /// Named, so that no other crate's features can change it.
