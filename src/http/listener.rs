@@ -82,10 +82,10 @@ impl HttpListener {
         let router = routes::router(api.clone());
         let mut connections = JoinSet::new();
         let accepting = async {
-            let (mut incoming, mut is_news) = (TokioClock.incoming(self.socket)?, true);
+            let (mut incoming, mut is_news) = (TokioClock.arrivals(self.socket)?, true);
             while let Some(accepted) = incoming.next().await {
-                let io = match accepted {
-                    Ok(io) => io,
+                let arrival = match accepted {
+                    Ok(arrival) => arrival,
                     // Mostly a lack of descriptors, which passes when a connection ends.
                     Err(error) => {
                         if std::mem::take(&mut is_news) {
@@ -100,9 +100,10 @@ impl HttpListener {
                 let tls = self.tls.clone();
                 let (router, api) = (router.clone(), api.clone());
                 connections.spawn(async move {
+                    let io = arrival.0;
                     #[cfg(feature = "tls")]
                     let io = match tls {
-                        Some(tls) => tls.accept(io, b"http/1.1", &TokioClock).await?,
+                        Some(tls) => tls.accept(io, arrival.1, b"http/1.1", &TokioClock).await?,
                         None => io,
                     };
                     connection::serve(io, router, &api).await

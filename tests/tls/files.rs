@@ -2,6 +2,10 @@
 
 use std::fs;
 
+use base64::prelude::*;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
 use crate::assert_has;
 use crate::pki::{Authority, IDENTIFY, MUTUAL, TLS, call, local, prepare};
 use crate::process::{ackline, failed, run, succeeded};
@@ -59,5 +63,23 @@ fn a_file_that_cannot_be_used_is_named_and_no_key_is_quoted() {
             assert_has(&error, expected);
             assert!(!error.contains(key.lines().nth(1).unwrap()));
         }
+    }
+}
+
+#[test]
+fn a_certificate_of_version_1_is_called_that() {
+    let (agent, _) = prepare("h2", TLS);
+    let mut der = CertificateDer::from_pem_file(agent.path("agent.pem")).unwrap().to_vec();
+    let version = der.windows(5).position(|field| field == [0xA0, 3, 2, 1, 2]).unwrap();
+    der[version + 4] = 0;
+    let pem = format!(
+        "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
+        BASE64_STANDARD.encode(der)
+    );
+    fs::write(agent.path("agent.pem"), pem).unwrap();
+    let on_the_agent = run(ackline(agent.dir.path()).arg("agent").args(&agent.args), b"");
+    let on_a_client = call(&agent, &format!("read {}", IDENTIFY.replace("client", "agent")), "");
+    for output in [on_the_agent, on_a_client] {
+        assert_has(&failed(output), "X.509 version 1: reissue it with extensions");
     }
 }

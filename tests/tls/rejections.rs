@@ -1,5 +1,8 @@
 //! What must not work fails at once, and says why.
 
+use std::io::Write;
+use std::net::TcpStream;
+
 use crate::assert_has;
 use crate::pki::{Authority, MUTUAL, TLS, TRUST, call, expired, local, named, prepare, start};
 use crate::process::{AgentProcess, TRANSPORTS, failed, wait_until};
@@ -79,5 +82,16 @@ fn a_plain_client_of_an_agent_with_tls() {
 fn a_client_with_tls_of_a_plain_agent() {
     for server in TRANSPORTS {
         assert_refused(&start(server, "").0, TRUST, "the agent does not speak TLS");
+    }
+}
+
+#[test]
+fn a_failed_handshake_is_logged_with_its_peer() {
+    let (agent, _) = start("tonic", TLS);
+    for address in [&agent.address, &agent.http_address] {
+        let mut socket = TcpStream::connect(address).unwrap();
+        socket.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
+        let peer = format!("peer={}", socket.local_addr().unwrap());
+        wait_until("the agent's warning", || agent.log().contains(&peer));
     }
 }

@@ -67,12 +67,12 @@ impl<R: Runtime> Acceptor<R> {
         let tls = &self.tls;
         let (runtime, address, serve) = (&runtime, &address, &serve);
         // `select_all` polls it only at its own wake, and not each time that a connection has one.
-        let incoming = stream::select_all([runtime.incoming(socket)?]);
+        let incoming = stream::select_all([runtime.arrivals(socket)?]);
         let accepted = stream::unfold(incoming, |mut incoming| async move {
             let mut is_news = true;
             loop {
                 match incoming.next().await? {
-                    Ok(io) => return Some((io, incoming)),
+                    Ok(arrival) => return Some((arrival, incoming)),
                     // Mostly a lack of descriptors, which passes when a connection ends.
                     Err(error) if std::mem::take(&mut is_news) => {
                         tracing::warn!(%address, %error, "cannot accept a connection");
@@ -82,10 +82,11 @@ impl<R: Runtime> Acceptor<R> {
             }
         });
         let taken = &WINDOWS.map(|_| AtomicUsize::new(0));
-        let connections = accepted.for_each_concurrent(MAX_CONNECTIONS, |io| async move {
+        let connections = accepted.for_each_concurrent(MAX_CONNECTIONS, |arrival| async move {
+            let io = arrival.0;
             #[cfg(feature = "tls")]
             let io = match tls {
-                Some(tls) => match tls.accept(io, b"h2", runtime).await {
+                Some(tls) => match tls.accept(io, arrival.1, b"h2", runtime).await {
                     Ok(io) => io,
                     Err(_logged) => return,
                 },

@@ -11,9 +11,10 @@ mod liveness;
 pub(super) mod tls;
 
 use std::io;
+use std::net::SocketAddr;
 
 use async_trait::async_trait;
-use futures::stream::BoxStream;
+use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub(super) use accept::{Accepted, Acceptor, MAX_STREAMS};
@@ -22,6 +23,15 @@ pub(super) use dial::{CLIENT_FRAME_BYTES, CLIENT_WINDOW_BYTES, Dialer};
 pub(super) use liveness::Watched;
 
 use crate::Clock;
+
+/// What rustls says of an old certificate, and what that means.
+const OLD_VERSION: (&str, &str) = (
+    "UnsupportedCertVersion",
+    "the certificate is X.509 version 1: reissue it with extensions, such as subjectAltName, which make it version 3",
+);
+
+/// A connection, and where it comes from if that is known.
+pub(crate) type Arrival = (Box<dyn Io>, Option<SocketAddr>);
 
 /// A connected socket. The traits are tokio's because h2 needs them; no tokio runtime is involved.
 pub trait Io: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
@@ -36,6 +46,11 @@ pub trait Runtime: Clock + Clone {
 
     /// The connections of a listening socket, which is non-blocking and has `TCP_NODELAY`.
     fn incoming(&self, socket: Bound) -> io::Result<BoxStream<'static, io::Result<Box<dyn Io>>>>;
+
+    /// The same, each with its peer's address for the log. By default none is known.
+    fn arrivals(&self, socket: Bound) -> io::Result<BoxStream<'static, io::Result<Arrival>>> {
+        Ok(self.incoming(socket)?.map_ok(|io| (io, None)).boxed())
+    }
 }
 
 /// An error and its causes on one line, without the repeats that wrappers add.
@@ -53,14 +68,13 @@ pub(super) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
 
 /// The connections that `accept` gets from `listener`, one after another.
 #[cfg(any(feature = "tonic", feature = "smol", feature = "async-std"))]
-pub(super) fn accept_loop<L, F>(
+pub(super) fn accept_loop<L, F, T>(
     listener: L,
     accept: fn(std::sync::Arc<L>) -> F,
-) -> BoxStream<'static, io::Result<Box<dyn Io>>>
+) -> BoxStream<'static, io::Result<T>>
 where
     L: Send + Sync + 'static,
-    F: Future<Output = io::Result<Box<dyn Io>>> + Send + 'static,
+    F: Future<Output = io::Result<T>> + Send + 'static,
 {
-    use futures::StreamExt;
     futures::stream::repeat(std::sync::Arc::new(listener)).then(accept).boxed()
 }

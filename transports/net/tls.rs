@@ -4,6 +4,7 @@ mod dates;
 
 use std::fmt::{self, Display};
 use std::io;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use self::dates::check_dates;
 use super::liveness::within_connect_timeout;
-use super::{Address, Io};
+use super::{Address, Io, OLD_VERSION};
 use crate::Clock;
 use crate::sync::Lock;
 
@@ -121,6 +122,7 @@ impl ServerTls {
     pub(crate) async fn accept(
         &self,
         io: Box<dyn Io>,
+        peer: Option<SocketAddr>,
         protocol: &[u8],
         clock: &dyn Clock,
     ) -> io::Result<Box<dyn Io>> {
@@ -131,11 +133,12 @@ impl ServerTls {
             // A probe of the port.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(error),
             Err(error) => {
+                let peer = peer.map(tracing::field::display);
                 let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
                 if let Some(rustls::Error::InvalidMessage(InvalidContentType)) = cause {
-                    tracing::warn!("a client does not speak TLS, which this agent requires");
+                    tracing::warn!(peer, "a client does not speak TLS, which this agent requires");
                 } else {
-                    tracing::warn!(%error, "a TLS handshake failed");
+                    tracing::warn!(peer, error = %explain(&error), "a TLS handshake failed");
                 }
                 Err(error)
             }
@@ -217,8 +220,14 @@ fn about_pair(chain: &Path, key: &Path) -> impl FnOnce(rustls::Error) -> TlsErro
         rustls::Error::InconsistentKeys(_) => {
             about("the key is not the first certificate's".into())
         }
-        error => about(error.to_string()),
+        error => about(explain(&error)),
     }
+}
+
+/// rustls has no words of its own for an old certificate.
+fn explain(error: &dyn Display) -> String {
+    let ((sign, meaning), text) = (OLD_VERSION, error.to_string());
+    if text.contains(sign) { meaning.into() } else { text }
 }
 
 fn about<E: Display>(what: impl Display) -> impl FnOnce(E) -> TlsError {

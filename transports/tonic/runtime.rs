@@ -8,11 +8,11 @@ use std::time::Instant;
 use async_trait::async_trait;
 use futures::channel::oneshot;
 use futures::future::{FutureExt, Shared, select};
-use futures::stream::BoxStream;
+use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 
 use crate::threads::own::OwnWork;
-use crate::transports::net::accept_loop;
+use crate::transports::net::{Arrival, accept_loop};
 use crate::transports::{Address, Bound, Io, Runtime};
 use crate::{Clock, Sleep};
 
@@ -64,12 +64,16 @@ impl Runtime for TokioClock {
     }
 
     fn incoming(&self, socket: Bound) -> io::Result<BoxStream<'static, io::Result<Box<dyn Io>>>> {
+        Ok(self.arrivals(socket)?.map_ok(|(io, _)| io).boxed())
+    }
+
+    fn arrivals(&self, socket: Bound) -> io::Result<BoxStream<'static, io::Result<Arrival>>> {
         Ok(match socket {
             Bound::Tcp(socket) => accept_loop(TcpListener::from_std(socket)?, |on| async move {
-                Ok(boxed(on.accept().await?.0))
+                on.accept().await.map(|(io, peer)| (boxed(io), Some(peer)))
             }),
             Bound::Unix(socket) => accept_loop(UnixListener::from_std(socket)?, |on| async move {
-                Ok(boxed(on.accept().await?.0))
+                Ok((boxed(on.accept().await?.0), None))
             }),
         })
     }

@@ -2,12 +2,13 @@
 
 use super::greeting::{NO_GREETING, SPEAKS_TLS};
 use crate::transport::{Code, Status};
+use crate::transports::net::OLD_VERSION;
 
 const CLIENT_REJECTED: &str = "the agent does not accept this client's certificate";
 
 /// Words in an error, and what they mean. The first match counts. h2 passes on only the text of a
 /// socket's error, so that is what there is to go by.
-const REFUSALS: [(&str, &str); 16] = [
+const REFUSALS: [(&str, &str); 17] = [
     (SPEAKS_TLS, "turn TLS on (--tls or --tls-ca)"),
     ("message of type InvalidContentType", "the agent does not speak TLS on this address"),
     (
@@ -15,6 +16,7 @@ const REFUSALS: [(&str, &str); 16] = [
         "the agent's certificate is from no trusted authority (--tls-ca)",
     ),
     ("CaUsedAsEndEntity", "the agent's certificate is an authority's: issue one with CA:FALSE"),
+    OLD_VERSION,
     ("not valid for name", "dial a name that the certificate has, or give one (--tls-name)"),
     ("invalid peer certificate", "the agent's certificate is rejected"),
     ("alert: CertificateRequired", "the agent requires a client certificate (--tls-cert)"),
