@@ -54,13 +54,16 @@ struct Board {
     serial: u64,
     threads: usize,
     idle: usize,
+    last_job_end: Option<Instant>,
+    /// An idle thread is awake, and takes the next job unasked.
+    has_lookout: bool,
 }
 
 impl Workers for Threads {
     fn run(&self, job: Job) {
         let mut board = self.0.board.lock();
         board.ready.push_back(job);
-        self.summon(board);
+        self.summon(board, false);
     }
 
     fn run_after(&self, delay: Duration, job: Job) {
@@ -80,18 +83,21 @@ impl Threads {
         board.serial += 1;
         let key = (due, board.serial);
         board.timed.insert(key, job);
-        self.summon(board);
+        self.summon(board, true);
         key
     }
 
     /// Sees to it that every ready job has a thread, and that one more watches the timed ones.
-    fn summon(&self, mut board: MutexGuard<'_, Board>) {
+    fn summon(&self, mut board: MutexGuard<'_, Board>, is_timed: bool) {
         let needed = board.ready.len() + usize::from(!board.timed.is_empty());
         let hire = board.idle < needed && board.threads < MAX_THREADS;
         board.threads += usize::from(hire);
         board.idle += usize::from(hire);
+        let is_seen = board.has_lookout && board.ready.len() == 1 && !is_timed;
         drop(board);
-        self.0.changed.notify_one();
+        if !is_seen {
+            self.0.changed.notify_one();
+        }
         if !hire {
             return;
         }
@@ -113,7 +119,11 @@ impl Crew {
             let now = Instant::now();
             let due = board.timed.first_entry().filter(|entry| entry.key().0 <= now);
             if let Some(job) = due.map(|entry| entry.remove()).or_else(|| board.ready.pop_front()) {
-                is_brisk = now - idle_since < BRISK;
+                if !board.ready.is_empty() {
+                    // The lookout may have taken a timed job in place of the one left to it.
+                    self.changed.notify_one();
+                }
+                is_brisk = board.last_job_end.is_some_and(|end| now - end < BRISK);
                 board.idle -= 1;
                 drop(board);
                 // The panic hook has reported it, and the job's waiter sees its channel close.
@@ -121,12 +131,15 @@ impl Crew {
                 idle_since = Instant::now();
                 board = self.board.lock();
                 board.idle += 1;
+                board.last_job_end = Some(idle_since);
                 continue;
             }
-            if is_brisk && now - idle_since < BRISK {
+            if is_brisk && now - idle_since < BRISK && !board.has_lookout {
+                board.has_lookout = true;
                 drop(board);
                 std::thread::yield_now();
                 board = self.board.lock();
+                board.has_lookout = false;
                 continue;
             }
             let next_due = board.timed.keys().next().map(|key| key.0);
