@@ -20,4 +20,4 @@ pub mod tonic;
 #[cfg(feature = "tls")]
 pub use net::tls::{ClientTls, ClientTlsFiles, ServerTls, ServerTlsFiles, TlsError};
 #[cfg(sockets)]
-pub use net::{Address, Bound, InvalidAddress, Io, Runtime};
+pub use net::{Address, Arrival, Bound, InvalidAddress, Io, Runtime};

@@ -12,11 +12,11 @@ use futures::channel::mpsc::{self, UnboundedSender};
 use futures::future::{FusedFuture, select, try_join, try_join_all};
 use futures::stream::{SelectAll, select_all};
 use futures::{FutureExt, StreamExt, select_biased};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
 
 use super::config::ConfigFile;
 use super::connect::secret_from_environment;
+use super::descriptors::raise_descriptor_limit;
 use super::forward::Forwarders;
 use super::runtime::Stack;
 use super::{http, logging, memory, tls};
@@ -90,7 +90,8 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     if setup.auth_is_off {
         tracing::warn!("authentication is off: anyone who can reach the agent may read and write");
     }
-    raise_descriptor_limit();
+    // The usual 1,024 is too few for a thousand sessions. If it stays, accepting says so in time.
+    raise_descriptor_limit(u64::MAX);
     setup.stack.block_on(setup.serve(file))?;
     Ok(ExitCode::SUCCESS)
 }
@@ -207,10 +208,4 @@ impl Setup {
         }
         Ok(access)
     }
-}
-
-/// The usual 1,024 is too few for a thousand sessions. If this fails, accepting says so in time.
-fn raise_descriptor_limit() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }

@@ -82,7 +82,7 @@ impl HttpListener {
         let router = routes::router(api.clone());
         let mut connections = JoinSet::new();
         let accepting = async {
-            let (mut incoming, mut is_news) = (TokioClock.arrivals(self.socket)?, true);
+            let (mut incoming, mut is_news) = (TokioClock.incoming(self.socket)?, true);
             while let Some(accepted) = incoming.next().await {
                 let arrival = match accepted {
                     Ok(arrival) => arrival,

@@ -87,11 +87,13 @@ fn a_client_with_tls_of_a_plain_agent() {
 
 #[test]
 fn a_failed_handshake_is_logged_with_its_peer() {
-    let (agent, _) = start("tonic", TLS);
-    for address in [&agent.address, &agent.http_address] {
-        let mut socket = TcpStream::connect(address).unwrap();
-        socket.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
-        let peer = format!("peer={}", socket.local_addr().unwrap());
-        wait_until("the agent's warning", || agent.log().contains(&peer));
+    for transport in TRANSPORTS {
+        let (agent, _) = start(transport, TLS);
+        for address in [&agent.address, &agent.http_address] {
+            let mut socket = TcpStream::connect(address).unwrap();
+            socket.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
+            let peer = format!("peer={}", socket.local_addr().unwrap());
+            wait_until("the agent's warning", || agent.log().contains(&peer));
+        }
     }
 }

@@ -13,7 +13,7 @@ use futures::stream::BoxStream;
 
 use super::compat::boxed;
 use crate::transports::net::accept_loop;
-use crate::transports::{Address, Bound, Io, Runtime};
+use crate::transports::{Address, Arrival, Bound, Io, Runtime};
 use crate::{Clock, Sleep};
 
 /// async-std as a [`Runtime`] and a [`Clock`]. It is discontinued upstream: prefer smol.
@@ -49,13 +49,13 @@ impl Runtime for AsyncStd {
         Ok(boxed(socket))
     }
 
-    fn incoming(&self, socket: Bound) -> io::Result<BoxStream<'static, io::Result<Box<dyn Io>>>> {
+    fn incoming(&self, socket: Bound) -> io::Result<BoxStream<'static, io::Result<Arrival>>> {
         Ok(match socket {
             Bound::Tcp(socket) => accept_loop(TcpListener::from(socket), |on| async move {
-                Ok(boxed(on.accept().await?.0))
+                on.accept().await.map(|(io, peer)| (boxed(io), Some(peer)))
             }),
             Bound::Unix(socket) => accept_loop(UnixListener::from(socket), |on| async move {
-                Ok(boxed(on.accept().await?.0))
+                Ok((boxed(on.accept().await?.0), None))
             }),
         })
     }

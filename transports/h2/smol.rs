@@ -13,7 +13,7 @@ use smol::{Async, Timer};
 
 use super::compat::boxed;
 use crate::transports::net::accept_loop;
-use crate::transports::{Address, Bound, Io, Runtime};
+use crate::transports::{Address, Arrival, Bound, Io, Runtime};
 use crate::{Clock, Sleep};
 
 /// smol as a [`Runtime`] and a [`Clock`]. Its reactor serves any executor.
@@ -47,20 +47,14 @@ impl Runtime for Smol {
         Ok(boxed(socket))
     }
 
-    fn incoming(&self, socket: Bound) -> io::Result<BoxStream<'static, io::Result<Box<dyn Io>>>> {
+    fn incoming(&self, socket: Bound) -> io::Result<BoxStream<'static, io::Result<Arrival>>> {
         Ok(match socket {
-            Bound::Tcp(socket) => {
-                accept_loop(
-                    Async::new(socket)?,
-                    |on| async move { Ok(boxed(on.accept().await?.0)) },
-                )
-            }
-            Bound::Unix(socket) => {
-                accept_loop(
-                    Async::new(socket)?,
-                    |on| async move { Ok(boxed(on.accept().await?.0)) },
-                )
-            }
+            Bound::Tcp(socket) => accept_loop(Async::new(socket)?, |on| async move {
+                on.accept().await.map(|(io, peer)| (boxed(io), Some(peer)))
+            }),
+            Bound::Unix(socket) => accept_loop(Async::new(socket)?, |on| async move {
+                Ok((boxed(on.accept().await?.0), None))
+            }),
         })
     }
 }

@@ -17,7 +17,7 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::net::{SendAncillaryBuffer, SendFlags, Shutdown};
 
 use super::compat::boxed;
-use crate::transports::{Address, Bound, Io, Runtime};
+use crate::transports::{Address, Arrival, Bound, Io, Runtime};
 use crate::{Clock, Sleep, Threads, Workers};
 
 /// A closed peer must not kill a program that has left `SIGPIPE` alone.
@@ -60,16 +60,16 @@ impl Runtime for Standalone {
         Socket::new(connected.await.map_err(io::Error::other)??).map(boxed)
     }
 
-    fn incoming(&self, socket: Bound) -> io::Result<BoxStream<'static, io::Result<Box<dyn Io>>>> {
+    fn incoming(&self, socket: Bound) -> io::Result<BoxStream<'static, io::Result<Arrival>>> {
         let socket = Arc::new(socket);
         let (listener, mut waiter) = (socket.clone(), Socket::new(socket.duplicate()?)?);
         let accept = move || match &*listener {
-            Bound::Tcp(listener) => listener.accept().map(|accepted| accepted.0.into()),
-            Bound::Unix(listener) => listener.accept().map(|accepted| accepted.0.into()),
+            Bound::Tcp(listener) => listener.accept().map(|(io, peer)| (io.into(), Some(peer))),
+            Bound::Unix(listener) => listener.accept().map(|(io, _)| (io.into(), None)),
         };
         let incoming = stream::poll_fn(move |cx| {
             let accepted = ready!(waiter.poll_io(PollFlags::IN, cx, |_| accept()));
-            Poll::Ready(Some(accepted.and_then(Socket::new).map(boxed)))
+            Poll::Ready(Some(accepted.and_then(|(fd, peer)| Ok((boxed(Socket::new(fd)?), peer)))))
         });
         Ok(incoming.boxed())
     }

@@ -67,7 +67,7 @@ impl<R: Runtime> Acceptor<R> {
         let tls = &self.tls;
         let (runtime, address, serve) = (&runtime, &address, &serve);
         // `select_all` polls it only at its own wake, and not each time that a connection has one.
-        let incoming = stream::select_all([runtime.arrivals(socket)?]);
+        let incoming = stream::select_all([runtime.incoming(socket)?]);
         let accepted = stream::unfold(incoming, |mut incoming| async move {
             let mut is_news = true;
             loop {

@@ -14,7 +14,7 @@ use std::io;
 use std::net::SocketAddr;
 
 use async_trait::async_trait;
-use futures::stream::{BoxStream, StreamExt, TryStreamExt};
+use futures::stream::BoxStream;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub(super) use accept::{Accepted, Acceptor, MAX_STREAMS};
@@ -30,8 +30,8 @@ const OLD_VERSION: (&str, &str) = (
     "the certificate is X.509 version 1: reissue it with extensions, such as subjectAltName, which make it version 3",
 );
 
-/// A connection, and where it comes from if that is known.
-pub(crate) type Arrival = (Box<dyn Io>, Option<SocketAddr>);
+/// A connection, and for the log its peer's address if it has one.
+pub type Arrival = (Box<dyn Io>, Option<SocketAddr>);
 
 /// A connected socket. The traits are tokio's because h2 needs them; no tokio runtime is involved.
 pub trait Io: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
@@ -45,12 +45,7 @@ pub trait Runtime: Clock + Clone {
     async fn connect(&self, address: &Address) -> io::Result<Box<dyn Io>>;
 
     /// The connections of a listening socket, which is non-blocking and has `TCP_NODELAY`.
-    fn incoming(&self, socket: Bound) -> io::Result<BoxStream<'static, io::Result<Box<dyn Io>>>>;
-
-    /// The same, each with its peer's address for the log. By default none is known.
-    fn arrivals(&self, socket: Bound) -> io::Result<BoxStream<'static, io::Result<Arrival>>> {
-        Ok(self.incoming(socket)?.map_ok(|io| (io, None)).boxed())
-    }
+    fn incoming(&self, socket: Bound) -> io::Result<BoxStream<'static, io::Result<Arrival>>>;
 }
 
 /// An error and its causes on one line, without the repeats that wrappers add.
@@ -68,13 +63,14 @@ pub(super) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
 
 /// The connections that `accept` gets from `listener`, one after another.
 #[cfg(any(feature = "tonic", feature = "smol", feature = "async-std"))]
-pub(super) fn accept_loop<L, F, T>(
+pub(super) fn accept_loop<L, F>(
     listener: L,
     accept: fn(std::sync::Arc<L>) -> F,
-) -> BoxStream<'static, io::Result<T>>
+) -> BoxStream<'static, io::Result<Arrival>>
 where
     L: Send + Sync + 'static,
-    F: Future<Output = io::Result<T>> + Send + 'static,
+    F: Future<Output = io::Result<Arrival>> + Send + 'static,
 {
+    use futures::StreamExt;
     futures::stream::repeat(std::sync::Arc::new(listener)).then(accept).boxed()
 }

@@ -8,7 +8,7 @@ use std::time::Instant;
 use async_trait::async_trait;
 use futures::channel::oneshot;
 use futures::future::{FutureExt, Shared, select};
-use futures::stream::{BoxStream, StreamExt, TryStreamExt};
+use futures::stream::BoxStream;
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 
 use crate::threads::own::OwnWork;
@@ -63,11 +63,7 @@ impl Runtime for TokioClock {
         Ok(boxed(socket))
     }
 
-    fn incoming(&self, socket: Bound) -> io::Result<BoxStream<'static, io::Result<Box<dyn Io>>>> {
-        Ok(self.arrivals(socket)?.map_ok(|(io, _)| io).boxed())
-    }
-
-    fn arrivals(&self, socket: Bound) -> io::Result<BoxStream<'static, io::Result<Arrival>>> {
+    fn incoming(&self, socket: Bound) -> io::Result<BoxStream<'static, io::Result<Arrival>>> {
         Ok(match socket {
             Bound::Tcp(socket) => accept_loop(TcpListener::from_std(socket)?, |on| async move {
                 on.accept().await.map(|(io, peer)| (boxed(io), Some(peer)))
