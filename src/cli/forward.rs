@@ -163,6 +163,10 @@ impl ForwardTable {
             config = config.with_domain(domain.clone());
         }
         let (login, tls) = (self.login()?, self.tls.clone());
+        ensure!(
+            matches!(login, Login::Anonymous) || !urls.contains('@'),
+            "give a credential either in the URL or in a key of its own"
+        );
         let (inbox_prefix, tls_first) = (self.inbox_prefix.clone(), self.tls_first == Some(true));
         ensure!(
             inbox_prefix
@@ -212,15 +216,20 @@ impl Login {
         match self {
             Self::Anonymous => Ok(ConnectOptions::new()),
             Self::CredentialsFile(path) => from_file(path, ConnectOptions::with_credentials),
-            Self::NkeyFile(path) => {
-                from_file(path, |seed| Ok(ConnectOptions::with_nkey(seed.trim().into())))
-            }
+            Self::NkeyFile(path) => from_file(path, with_seed),
             Self::Password(user, password) => {
                 Ok(ConnectOptions::with_user_and_password(user.clone(), password.expose().into()))
             }
             Self::Token(token) => Ok(ConnectOptions::with_token(token.expose().into())),
         }
     }
+}
+
+/// The NATS tools write a seed alone, above its public key, or between lines of dashes.
+fn with_seed(text: &str) -> io::Result<ConnectOptions> {
+    let seed = text.split_whitespace().find(|word| nkeys::KeyPair::from_seed(word).is_ok());
+    let seed = seed.ok_or_else(|| io::Error::other("it has no nkey seed, which begins with SU"))?;
+    Ok(ConnectOptions::with_nkey(seed.into()))
 }
 
 fn from_file(

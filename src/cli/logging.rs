@@ -8,10 +8,12 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 /// An agent's log. The HTTP/2 libraries never get below warnings, as their traces hold the
-/// headers, and so credentials.
+/// headers, and so credentials. A forwarder reports its NATS client's errors itself, once.
 pub(super) fn for_agent(level: LevelFilter) {
-    let filter =
-        Targets::new().with_target("ackline", level).with_default(level.min(LevelFilter::WARN));
+    let filter = Targets::new()
+        .with_target("ackline", level)
+        .with_target("async_nats", LevelFilter::OFF)
+        .with_default(level.min(LevelFilter::WARN));
     let lines = tracing_subscriber::fmt::layer().with_writer(stderr).with_target(false);
     tracing_subscriber::registry().with(lines).with(filter).init();
 }

@@ -10,6 +10,20 @@ use crate::wire::ua::{self, response::Response};
 pub(super) struct FarMark(pub(super) u64);
 
 impl FarMark {
+    /// Takes in the first word from the far agent. Of earlier runs, only the commits are known.
+    pub(super) fn first(last_seq_no: u64, source: &Source) -> Self {
+        if last_seq_no == 0 && source.has_committed {
+            tracing::warn!(
+                queue = %source.queue(),
+                consumer = %source.config.consumer,
+                "the far agent does not know the last committed record. That is right if it was \
+                 a dead letter or skipped, or is older than the far `session_retention`. If that \
+                 agent was wiped, a new `consumer` name sends all that the queue keeps"
+            );
+        }
+        Self(last_seq_no)
+    }
+
     /// Takes in one of the responses to a session.
     pub(super) fn observe(&mut self, response: &[u8], source: &Source) {
         match ua::Response::decode(response).ok().and_then(|decoded| decoded.response) {

@@ -143,8 +143,10 @@ impl<T: Transport, C: Clock> Destination for ToAgent<T, C> {
 
     async fn open(&mut self, source: &Source) -> Result<Standing, Failure> {
         let start = self.far_end(source).await?;
-        // Of earlier runs, all that is sure is that a commit stands for some record.
-        self.mark.get_or_insert(FarMark(source.has_committed.into())).reset(start, source);
+        match &mut self.mark {
+            Some(mark) => mark.reset(start, source),
+            None => self.mark = Some(FarMark::first(start, source)),
+        }
         self.turn_to(start.max(source.position), source).await?;
         Ok(Standing { start, has_lost: false })
     }

@@ -42,13 +42,22 @@ fn server_program() -> PathBuf {
 impl Cluster {
     /// `settings` goes into each server's file.
     pub fn start(size: usize, settings: &str) -> Self {
+        Self::launch(size, "", settings)
+    }
+
+    /// One server, which may be linked to others as a leaf node.
+    pub fn in_domain(domain: &str, settings: &str) -> Self {
+        Self::launch(1, domain, settings)
+    }
+
+    fn launch(size: usize, domain: &str, settings: &str) -> Self {
         let dir = TempDir::new().unwrap();
         let routes: Vec<_> = (0..size).map(|_| free_address()).collect();
         let urls: Vec<_> = routes.iter().map(|route| format!("nats://{route}")).collect();
         let node = |(index, route): (usize, &String)| {
             let (address, store) = (free_address(), dir.path().join(index.to_string()));
             let mut text = format!(
-                "server_name: n{index}\nlisten: {address:?}\njetstream {{ store_dir: {store:?} }}\n{settings}\n"
+                "server_name: n{index}{domain}\nlisten: {address:?}\njetstream {{ store_dir: {store:?}, domain: {domain:?} }}\n{settings}\n"
             );
             if size > 1 {
                 text += &format!("cluster {{ name: test, listen: {route:?}, routes: {urls:?} }}\n");

@@ -4,54 +4,15 @@ use std::fs;
 use std::process::Command;
 use std::time::Duration;
 
+use ackline::NewRecord;
 use ackline::queue::{QueueConfig, WhenFull};
-use ackline::{NewRecord, Queue};
-use async_nats::ConnectOptions;
 use futures::executor::block_on;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, STREAM, header};
 use crate::process::{AgentProcess, wait_until};
-
-const SHORT_WINDOW: Duration = Duration::from_millis(100);
-
-fn server(settings: &str, stream: Value) -> Cluster {
-    let cluster = Cluster::start(1, settings);
-    cluster.put_stream("CREATE", stream);
-    cluster
-}
-
-/// The agent's queue, for use while the agent is down.
-fn queue_of(agent: &AgentProcess, config: QueueConfig) -> Queue {
-    block_on(Queue::open(agent.path("data/default"), config)).unwrap()
-}
-
-fn preload<'a>(agent: &AgentProcess, records: impl IntoIterator<Item = impl Into<NewRecord<'a>>>) {
-    let queue = queue_of(agent, QueueConfig::default());
-    block_on(queue.append(records)).unwrap();
-    block_on(queue.close()).unwrap();
-}
-
-fn restart_with(agent: &mut AgentProcess, config: &str) {
-    fs::write(agent.path("agent.toml"), config).unwrap();
-    agent.restart();
-}
-
-fn wait_for_log(agent: &AgentProcess, text: &str) {
-    wait_until(&format!("the log to say {text:?}"), || agent.log().contains(text));
-}
-
-/// Kills the agent, undoes all its commits, and outwaits the stream's memory of message ids.
-fn lose_commits(agent: &mut AgentProcess) {
-    agent.kill();
-    fs::remove_file(agent.path("data/default/forward-nats.cursor")).unwrap();
-    std::thread::sleep(SHORT_WINDOW * 5);
-}
-
-fn numbers(prefix: &str, count: usize) -> Vec<String> {
-    (0..count).map(|number| format!("{prefix}{number}")).collect()
-}
+use crate::steps::{SHORT_WINDOW, lose_commits, numbers, preload, queue_of, server, wait_for_log};
 
 #[test]
 fn a_message_has_the_payload_as_it_was_and_metadata_that_forges_nothing() {
@@ -273,91 +234,4 @@ fn a_missing_stream_pauses_at_the_start_and_later() {
     cluster.put_stream("CREATE", json!({}));
     cluster.wait_for(1);
     assert_eq!(cluster.payloads(), ["b"]);
-}
-
-#[test]
-fn a_refused_password_or_permission_pauses_and_no_password_is_logged() {
-    let mut cluster = Cluster::start(
-        1,
-        r#"authorization { users: [
-            { user: admin, password: admin }
-            { user: host, password: "p@ss-right", permissions: {
-                publish: ["logs.app", "$JS.API.STREAM.NAMES", "$JS.API.STREAM.INFO.LOGS", "$JS.API.STREAM.MSG.GET.LOGS"]
-                subscribe: "_HOST.>"
-            } }
-        ] }"#,
-    );
-    cluster.options = ConnectOptions::with_user_and_password("admin".into(), "admin".into());
-    cluster.put_stream("CREATE", json!({}));
-    let mut agent = AgentProcess::prepare(&["--log-level", "trace"], "");
-    preload(&agent, ["a"]);
-    let in_url = cluster.table("logs.app").replace("nats://", "nats://host:p%40ss-right@");
-    let attempts = [
-        (
-            cluster.table("logs.app") + "user = 'host'\npassword = 'p@ss-wrong'",
-            "authorization violation",
-        ),
-        (
-            cluster.table("logs.other") + "user = 'host'\npassword = 'p@ss-right'",
-            "Permissions Violation for Publish",
-        ),
-    ];
-    for (table, expected) in attempts {
-        restart_with(&mut agent, &(table + "\ninbox_prefix = '_HOST'"));
-        wait_for_log(&agent, expected);
-    }
-    assert_eq!(cluster.count(), 0);
-    restart_with(&mut agent, &(in_url + "inbox_prefix = '_HOST'"));
-    cluster.wait_for(1);
-    assert_eq!(cluster.payloads(), ["a"]);
-    assert!(!agent.log().contains("ss-right") && !agent.log().contains("ss-wrong"));
-}
-
-#[test]
-fn an_nkey_file_is_read_as_editors_save_it() {
-    // The key whose seed is the bytes 0 to 31.
-    let seed = "SUAAAAICAMCAKBQHBAEQUCYMBUHA6EARCIJRIFIWC4MBSGQ3DQOR4H776Y";
-    let public = "UAB2CB576PHBBPQ5ODORRZ2LYCMWPZGWGCN2KDK7DXOIMZASKUY3RLKK";
-    let mut cluster =
-        Cluster::start(1, &format!("authorization {{ users: [{{ nkey: {public} }}] }}"));
-    cluster.options = ConnectOptions::with_nkey(seed.into());
-    cluster.put_stream("CREATE", json!({}));
-    let mut agent =
-        AgentProcess::prepare(&[], &(cluster.table("logs.{host}") + "nkey_file = 'user.nk'"));
-    fs::write(agent.path("user.nk"), format!("\u{feff}{seed}\r\n")).unwrap();
-    agent.restart();
-    agent.run(&["send"], "a\n");
-    cluster.wait_for(1);
-    assert_eq!(cluster.messages()[0].subject.split('.').count(), 2);
-}
-
-#[test]
-fn tls_checks_the_server_and_shows_a_client_certificate() {
-    let files = tempfile::TempDir::new().unwrap();
-    let [(server, server_key), (client, client_key)] = ["server", "client"].map(|name| {
-        let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-        let (certificate, key) =
-            (files.path().join(name), files.path().join(format!("{name}.key")));
-        fs::write(&certificate, made.cert.pem()).unwrap();
-        fs::write(&key, made.signing_key.serialize_pem()).unwrap();
-        (certificate, key)
-    });
-    let tls = format!(
-        "tls {{ cert_file: {server:?}, key_file: {server_key:?}, ca_file: {client:?}, verify: true, timeout: 20 }}"
-    );
-    let mut cluster = Cluster::start(1, &tls);
-    cluster.options = ConnectOptions::new()
-        .add_root_certificates(server.clone())
-        .add_client_certificate(client.clone(), client_key.clone());
-    cluster.put_stream("CREATE", json!({}));
-    let table = |ca| {
-        let tls =
-            format!("tls = {{ ca = {ca:?}, certificate = {client:?}, key = {client_key:?} }}");
-        cluster.table("logs.app") + &tls
-    };
-    let mut agent = AgentProcess::start(&[], &table(&client));
-    agent.run(&["send"], "a\n");
-    wait_for_log(&agent, "invalid peer certificate");
-    restart_with(&mut agent, &table(&server));
-    cluster.wait_for(1);
 }

@@ -4,8 +4,11 @@
 #[path = "../support/process.rs"]
 mod process;
 
+mod changes;
 mod cluster;
 mod fleet;
 mod jetstream;
+mod logins;
+mod steps;
 mod tables;
 mod to_agent;

@@ -1,6 +1,7 @@
 //! The `[[forward]]` tables of the agent's file.
 
 use crate::process::{AgentProcess, TRANSPORTS, ackline, failed, free_address, run, wait_until};
+use crate::steps::forward;
 
 #[test]
 fn an_agent_spools_for_another_that_is_away_over_either_transport() {
@@ -62,6 +63,12 @@ fn a_bad_table_stops_the_agent_with_its_cause_and_no_password() {
             format!("nats = ['http://me:hunter2@{nobody}']\nsubject = 'a'"),
             "server 1 is not nats://",
         ),
+        (format!("nats = 'nats://{nobody}/hunter2@{nobody}'\nsubject = 'a'"), "percent-encode"),
+        (format!("nats = 'nats://{nobody}?hunter2@{nobody}'\nsubject = 'a'"), "percent-encode"),
+        (format!("nats = 'nats://{nobody}#hunter2@{nobody}'\nsubject = 'a'"), "percent-encode"),
+        (format!("nats = 'nats://{nobody},hunter2@{nobody}'\nsubject = 'a'"), "percent-encode"),
+        (format!("nats = 'hunter2@{nobody}'\nsubject = 'a'\ntoken = 'b'"), "either in the URL or"),
+        (format!("{to_nats}nkey_file = 'agent.toml'"), "agent.toml: it has no nkey seed"),
         (format!("{to_nats}password = 'hunter2'"), "or user with password"),
         (format!("{to_nats}credentials_file = 'none.creds'"), "cannot use none.creds"),
         (format!("{to_nats}max_in_flight = 0"), "max_in_flight goes from 1"),
@@ -89,14 +96,6 @@ fn a_wiped_far_agent_and_records_that_a_seek_cannot_resend_are_logged() {
         std::fs::remove_dir_all(far.path("data")).unwrap();
         far.restart();
     };
-    let forward = |near: &AgentProcess, lines| {
-        near.run(&["send"], lines);
-        wait_until("the commit", || {
-            let status = near.run(&["status", "--json"], "");
-            let status: serde_json::Value = serde_json::from_str(&status).unwrap();
-            status["queues"][0]["consumers"][0]["lag"] == 0
-        });
-    };
     forward(&near, "a\nb\n");
     far.restart();
     forward(&near, "c\n");
@@ -112,5 +111,7 @@ fn a_wiped_far_agent_and_records_that_a_seek_cannot_resend_are_logged() {
     near.stop();
     wipe(&mut far);
     near.restart();
-    wait_until("a warning after a restart", || warnings(&near) == 2);
+    wait_until("a warning after a restart", || {
+        near.log().contains("does not know the last committed")
+    });
 }

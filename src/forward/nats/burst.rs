@@ -29,6 +29,9 @@ pub(super) struct Publisher {
     subject: Subject,
     envelope: Envelope,
     stream: String,
+    domain: String,
+    /// The stream has deleted what was below this.
+    first_sequence: u64,
     max_message_bytes: Option<usize>,
     inbox: String,
     acks: Mutex<Acks>,
@@ -47,6 +50,8 @@ pub(super) struct Outcome {
     pub(super) failure: Option<Failure>,
     /// Why the stream can never take the first entry.
     pub(super) rejection: Option<String>,
+    /// The stream has called a message a duplicate of one that it has deleted.
+    pub(super) repeats_deleted: bool,
 }
 
 impl Publisher {
@@ -63,6 +68,8 @@ impl Publisher {
             subject: subject.into(),
             envelope,
             stream: stream.name.clone(),
+            domain: stream.domain.clone(),
+            first_sequence: stream.sequences.start,
             max_message_bytes: stream.max_message_bytes,
             inbox,
             acks: Mutex::new(Acks { subscription, first_token: 0 }),
@@ -122,6 +129,12 @@ impl Publisher {
         Ok(outcome)
     }
 
+    /// Whether another connection finds the same limits to a message's size.
+    pub(super) fn has_limits_of(&self, client: &Client, stream: &Stream) -> bool {
+        (self.client.max_payload(), self.max_message_bytes)
+            == (client.max_payload(), stream.max_message_bytes)
+    }
+
     fn objection(&self, message: &Message) -> Option<String> {
         let bytes = message.header_bytes + message.payload.len();
         let limits = [
@@ -143,10 +156,20 @@ impl Publisher {
         let Some(sequence) = index.and_then(|index| outcome.sequences.get_mut(index)) else {
             return false;
         };
+        let ack = serde_json::from_slice::<PublishAck>(&reply.payload).ok();
+        // Across a leaf node, a stream in another domain can capture the subject too. Only an ack
+        // with a sequence names its domain.
+        let is_foreign = |ack: &PublishAck| {
+            !ack.stream.is_empty() && ack.stream != self.stream
+                || ack.sequence > 0 && ack.domain != self.domain
+        };
+        if ack.as_ref().is_some_and(is_foreign) {
+            return false;
+        }
         // Some servers call a message a duplicate of one that they have yet to store.
-        let is_stored = |ack: &PublishAck| ack.stream == self.stream && ack.sequence > 0;
-        if let Some(ack) = serde_json::from_slice(&reply.payload).ok().filter(is_stored) {
+        if let Some(ack) = ack.filter(|ack| ack.sequence > 0) {
             *sequence = Some(ack.sequence);
+            outcome.repeats_deleted |= ack.duplicate && ack.sequence < self.first_sequence;
             return true;
         }
         let cause = match serde_json::from_slice::<Response<PublishAck>>(&reply.payload) {

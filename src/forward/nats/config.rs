@@ -35,15 +35,6 @@ impl NatsConfig {
     /// counts for all. In `subject`, `{host}`, `{queue}` and `{id}` stand for the machine's name,
     /// the queue's name and [`Source::queue_identity`].
     pub fn new(servers: &str, subject: &str) -> Result<Self, InvalidNatsConfig> {
-        let parse = |(index, url): (usize, &str)| {
-            let is_usable = |url: &ServerAddr| !url.host().is_empty() && !url.is_websocket();
-            url.trim().parse().ok().filter(is_usable).ok_or_else(|| {
-                let place = index + 1;
-                InvalidNatsConfig(format!(
-                    "server {place} is not nats://host:port or tls://host:port"
-                ))
-            })
-        };
         let bare =
             PLACEHOLDERS.iter().fold(subject.to_owned(), |text, name| text.replace(name, "x"));
         let is_unfit = |c: char| c.is_whitespace() || c.is_control() || "*>{}".contains(c);
@@ -60,7 +51,7 @@ impl NatsConfig {
             )));
         }
         Ok(Self {
-            servers: servers.split(',').enumerate().map(parse).collect::<Result<_, _>>()?,
+            servers: servers.split(',').enumerate().map(parse_server).collect::<Result<_, _>>()?,
             in_flight: Self::MAX_IN_FLIGHT,
             subject: subject.into(),
             domain: None,
@@ -125,4 +116,20 @@ impl NatsConfig {
             None => options,
         })
     }
+}
+
+/// A `/`, `?`, `#` or comma in a credential would make a piece of it the host or the path, which
+/// are dialled and shown.
+fn parse_server((index, text): (usize, &str)) -> Result<ServerAddr, InvalidNatsConfig> {
+    let (scheme, rest) = text.trim().split_once("://").unwrap_or(("", text.trim()));
+    let is_cut = rest.trim_end_matches('/').contains(['/', '?', '#'])
+        || index > 0 && scheme.is_empty() && rest.contains('@');
+    let is_usable = |url: &ServerAddr| !is_cut && !url.host().is_empty() && !url.is_websocket();
+    text.trim().parse().ok().filter(is_usable).ok_or_else(|| {
+        InvalidNatsConfig(format!(
+            "server {} is not nats://host:port or tls://host:port. In a credential before the \
+             host, percent-encode each / ? # and comma",
+            index + 1
+        ))
+    })
 }

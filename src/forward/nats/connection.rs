@@ -17,6 +17,7 @@ use super::{NatsConfig, not_connected};
 use crate::forward::Failure;
 
 const NEVER: Duration = Duration::from_secs(365 * 86_400);
+const INBOX_ID_BYTES: usize = 22;
 
 /// Resolves when the connection breaks or the server complains, as of a missing permission.
 pub(super) type Lost = Shared<BoxFuture<'static, Failure>>;
@@ -95,7 +96,7 @@ async fn connect(config: NatsConfig, complaints: mpsc::Sender<Failure>) -> Resul
             Event::Disconnected | Event::Closed => {
                 Some(Failure::new("the connection to NATS broke"))
             }
-            Event::ServerError(error) => Some(Failure::new(error)),
+            Event::ServerError(error) => Some(Failure::new(without_inbox_id(error.to_string()))),
             _ => None,
         };
         if let Some(failure) = failure {
@@ -114,4 +115,16 @@ async fn connect(config: NatsConfig, complaints: mpsc::Sender<Failure>) -> Resul
         .map_err(|error| Failure::new(format_args!("cannot connect to NATS: {error}")))?;
     has_connected.store(true, Ordering::Relaxed);
     Ok(client)
+}
+
+/// An inbox is random, and would make each retry's error a new one to the log and the metrics.
+fn without_inbox_id(complaint: String) -> String {
+    if !complaint.contains("Subscription") {
+        return complaint;
+    }
+    let is_id = |word: &str| {
+        word.len() == INBOX_ID_BYTES && word.bytes().all(|byte| byte.is_ascii_alphanumeric())
+    };
+    let words = complaint.split('.').map(|word| if is_id(word) { "*" } else { word });
+    words.collect::<Vec<_>>().join(".")
 }

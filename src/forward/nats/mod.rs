@@ -28,6 +28,8 @@ use crate::Entry;
 
 /// A burst that takes longer is a sign of a busy cluster or a slow link.
 const SLOW_BURST: Duration = Duration::from_secs(2);
+/// For this long after the limits are looked up again, a record above them is a dead letter.
+const LIMITS_STAY_FRESH: Duration = Duration::from_secs(1);
 
 /// Forwards to the stream that captures a subject. It works on any executor, as its connection has
 /// a thread and a tokio runtime of its own.
@@ -44,6 +46,9 @@ pub struct ToNats {
 struct Link {
     connection: Connection,
     publisher: Arc<Publisher>,
+    source: Source,
+    limits_checked: Option<Instant>,
+    has_warned_of_purge: bool,
     /// What the stream has of the entries still to be delivered.
     held: BTreeSet<Key>,
     /// The stream has no message at or below this sequence for any entry still to be delivered.
@@ -59,6 +64,23 @@ impl ToNats {
     /// It connects when the forwarder runs.
     pub fn new(config: NatsConfig) -> Self {
         Self { config, link: None, ahead: BTreeSet::new(), last_acked: None }
+    }
+}
+
+impl Link {
+    /// Nobody tells a connection that a limit was raised, so this asks on a new one.
+    async fn check_limits(&mut self, config: &NatsConfig) -> Result<(), Failure> {
+        if self.limits_checked.is_some_and(|checked| checked.elapsed() < LIMITS_STAY_FRESH) {
+            return Ok(());
+        }
+        let (fresh, subject) = (Connection::open(config).await?, config.subject_of(&self.source));
+        let (client, api) = (fresh.client.clone(), config.api_prefix());
+        let stream = fresh.run(async move { Stream::find(client, &api, &subject).await }).await?;
+        if !self.publisher.has_limits_of(&fresh.client, &stream) {
+            return Err(Failure::new("NATS has changed its size limit"));
+        }
+        self.limits_checked = Some(Instant::now());
+        Ok(())
     }
 }
 
@@ -85,6 +107,17 @@ impl Destination for ToNats {
         if has_lost {
             self.ahead.clear();
         }
+        // With no message left of its own, it cannot tell a loss from a stream made anew.
+        if has_lost && found.is_empty() {
+            self.last_acked = None;
+            tracing::warn!(
+                queue = %source.queue(),
+                consumer = %source.config.consumer,
+                "the stream has none of the messages that it acknowledged: it was wiped or made \
+                 anew. To send what the queue keeps again, seek the consumer back before new \
+                 records get there"
+            );
+        }
 
         let floor = found.iter().map(|message| message.resume.floor).max().unwrap_or(0);
         let since = found.first().map_or(newest_sequence, |newest| newest.resume.since);
@@ -93,13 +126,15 @@ impl Destination for ToNats {
         self.link = Some(Link {
             connection,
             publisher,
+            source: source.clone(),
+            limits_checked: None,
+            has_warned_of_purge: false,
             held,
             since,
             newest_sequence,
             window: 1,
             failure: None,
         });
-        // With no message left of its own, it cannot tell a loss from a stream made anew.
         Ok(Standing { start: floor, has_lost: has_lost && !found.is_empty() })
     }
 
@@ -123,8 +158,16 @@ impl Destination for ToNats {
         let burst = entries.iter().take(link.window).take_while(is_missing).cloned().collect();
         let (publisher, resume) = (link.publisher.clone(), Resume { floor, since: link.since });
         let started = Instant::now();
-        let Outcome { sequences, failure, rejection } =
+        let Outcome { sequences, failure, rejection, repeats_deleted } =
             link.connection.run(publisher.publish(burst, resume, link.connection.lost())).await?;
+        if repeats_deleted && !std::mem::replace(&mut link.has_warned_of_purge, true) {
+            tracing::warn!(
+                queue = %link.source.queue(),
+                consumer = %link.source.config.consumer,
+                "the stream drops records as duplicates of messages that it has deleted. To \
+                 refill a purged stream, seek back once its duplicate window has passed"
+            );
+        }
 
         let stored = sequences.iter().take_while(|sequence| sequence.is_some()).count();
         let ahead = entries.iter().zip(&sequences).skip(stored).filter(|(_, ack)| ack.is_some());
@@ -142,7 +185,9 @@ impl Destination for ToNats {
             link.window = (link.window * 2).min(self.config.in_flight);
         }
         match (stored, rejection, failure) {
-            (0, Some(reason), _) => Ok(Delivery::Rejected(reason)),
+            (0, Some(reason), _) => {
+                link.check_limits(&self.config).await.map(|()| Delivery::Rejected(reason))
+            }
             (0, None, Some(failure)) => Err(failure),
             (_, _, failure) => {
                 link.failure = failure;

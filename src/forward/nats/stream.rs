@@ -13,7 +13,7 @@ use base64::engine::general_purpose::STANDARD;
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
-use super::message::{Envelope, Found, Key};
+use super::message::{Envelope, Found, Key, Resume};
 use crate::forward::Failure;
 
 /// Without a leader, a request gets no answer at all. A message may be large, and take longer.
@@ -27,6 +27,8 @@ const SPANS: Range<u64> = 64..16_384;
 
 pub(super) struct Stream {
     pub(super) name: String,
+    /// Empty if the servers have none.
+    pub(super) domain: String,
     pub(super) sequences: Range<u64>,
     pub(super) max_message_bytes: Option<usize>,
     client: Client,
@@ -63,6 +65,7 @@ impl Stream {
         let max_message_bytes = config["max_msg_size"].as_u64().filter(|&bytes| bytes > 0);
         Ok(Self {
             name: name.into(),
+            domain: info["domain"].as_str().unwrap_or_default().into(),
             sequences: first.max(1)..last.saturating_add(1),
             max_message_bytes: max_message_bytes.map(|bytes| bytes as usize),
             deletes_in_order: config["retention"] == "limits",
@@ -98,23 +101,41 @@ impl Stream {
         envelope: &Envelope,
         is_in_doubt: bool,
     ) -> Result<Vec<Found>, Failure> {
-        let Some((mut end, headers)) = self.get(json!({ "last_by_subj": self.filter })).await?
-        else {
+        let Some((end, headers)) = self.get(json!({ "last_by_subj": self.filter })).await? else {
             return Ok(Vec::new());
         };
-        let mut newest = envelope.recognize(end, &headers);
-        let mut span = SPANS.start;
-        while is_in_doubt && newest.is_none() && end > self.sequences.start {
+        let newest = match envelope.recognize(end, &headers) {
+            last if !is_in_doubt => return Ok(Vec::from_iter(last)),
+            None => self.newest_below(end, envelope).await?,
+            last => last,
+        };
+        let Some(newest) = newest else { return Ok(Vec::new()) };
+        let Resume { floor, since } = newest.resume;
+        let start = since.saturating_add(1).max(self.sequences.start);
+        let mut found = vec![newest];
+        found.extend(self.scan(start..newest.sequence, envelope).await?);
+        // If the stream was made anew just before the burst, `since` is of the old one.
+        if found.iter().all(|message| message.key.first() > floor)
+            && let Some(earlier) = self.newest_below(start, envelope).await?
+            && earlier.key.last >= floor
+        {
+            found.extend(self.scan(self.sequences.start..start, envelope).await?);
+        }
+        Ok(found)
+    }
+
+    async fn newest_below(
+        &self,
+        mut end: u64,
+        envelope: &Envelope,
+    ) -> Result<Option<Found>, Failure> {
+        let (mut newest, mut span) = (None, SPANS.start);
+        while newest.is_none() && end > self.sequences.start {
             let start = end.saturating_sub(span).max(self.sequences.start);
             newest = self.scan(start..end, envelope).await?.pop();
             (end, span) = (start, (span * 2).min(SPANS.end));
         }
-        let mut found = Vec::from_iter(newest);
-        if let Some(newest) = newest.filter(|_| is_in_doubt) {
-            let start = newest.resume.since.saturating_add(1).max(self.sequences.start);
-            found.extend(self.scan(start..newest.sequence, envelope).await?);
-        }
-        Ok(found)
+        Ok(newest)
     }
 
     /// The forwarder's messages among these, in order.
