@@ -62,14 +62,10 @@ fn every_record_arrives_once_through_a_dead_leader_a_stopped_cluster_and_a_kille
         };
         cluster.wait_for(1_000);
 
-        let all_notice = |before: [usize; 4]| {
-            let notices = |(agent, before)| pauses(agent) > before;
-            wait_until("every forwarder to notice", || agents.iter().zip(before).all(notices));
-        };
-
         let before = agents.each_ref().map(pauses);
         cluster.nodes.iter_mut().for_each(Node::stop);
-        all_notice(before);
+        let notices = |(agent, before)| pauses(agent) > before;
+        wait_until("every forwarder to notice", || agents.iter().zip(before).all(notices));
         cluster.nodes.iter_mut().for_each(Node::start);
         all_go_on(&agents);
         wait_until("the replicas to catch up", || {
@@ -80,9 +76,11 @@ fn every_record_arrives_once_through_a_dead_leader_a_stopped_cluster_and_a_kille
                 .is_some_and(|all| all.iter().filter(|one| is_current(one)).count() == 2)
         });
 
-        let (leader, before) = (cluster.leader(), agents.each_ref().map(pauses));
+        // An election can end before an ack is overdue, so a forwarder need not pause for it.
+        let leader = cluster.leader();
         cluster.nodes[leader].kill();
-        all_notice(before);
+        wait_until("a new leader", || cluster.leader() != leader);
+        cluster.wait_for(cluster.count() + 200);
         all_go_on(&agents);
 
         for host in [0, 1, 3] {
