@@ -13,12 +13,10 @@ impl FarMark {
     /// Takes in the first word from the far agent. Of earlier runs, only the commits are known.
     pub(super) fn first(last_seq_no: u64, source: &Source) -> Self {
         if last_seq_no == 0 && source.has_committed {
-            tracing::warn!(
-                queue = %source.queue(),
-                consumer = %source.config.consumer,
+            source.warn(
                 "the far agent does not know the last committed record. That is right if it was \
                  a dead letter or skipped, or is older than the far `session_retention`. If that \
-                 agent was wiped, a new `consumer` name sends all that the queue keeps"
+                 agent was wiped, a new `consumer` name sends all that the queue keeps",
             );
         }
         Self(last_seq_no)
@@ -36,12 +34,10 @@ impl FarMark {
     /// Takes in where the far agent says that it stands.
     pub(super) fn reset(&mut self, last_seq_no: u64, source: &Source) {
         if last_seq_no < std::mem::replace(&mut self.0, last_seq_no) {
-            tracing::warn!(
-                queue = %source.queue(),
-                consumer = %source.config.consumer,
+            source.warn(
                 "the far agent reports less than it acknowledged: it was wiped, or has \
                  forgotten this forwarder. Committed records are not sent again; a new \
-                 `consumer` name sends all that the queue keeps"
+                 `consumer` name sends all that the queue keeps",
             );
         }
     }

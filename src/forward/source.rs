@@ -85,6 +85,10 @@ impl Source {
         self.health.resume();
     }
 
+    pub(super) fn warn(&self, text: &str) {
+        tracing::warn!(queue = %self.queue(), consumer = %self.config.consumer, "{text}");
+    }
+
     pub(super) fn ticket_at(&self, offset: u64) -> Result<Ticket, InvalidTicket> {
         let era = self.eras.all()[self.eras.index_at(offset)];
         let proof = derive("proof", era.id, self.config.consumer.as_str());

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, STREAM};
 use crate::process::{AgentProcess, free_address, wait_until};
-use crate::steps::{SHORT_WINDOW, forward, lose_commits, numbers, server, wait_for_log};
+use crate::steps::{SHORT_WINDOW, forward, lose_commits, numbers, server};
 
 #[test]
 fn an_ack_from_another_domain_counts_for_nothing() {
@@ -61,7 +61,7 @@ fn a_wiped_stream_is_logged_and_a_seek_refills_it() {
     fs::remove_dir_all(cluster.dir.path().join("0")).unwrap();
     cluster.nodes[0].start();
     cluster.put_stream("CREATE", json!({}));
-    wait_for_log(&agent, "has none of the messages that it acknowledged");
+    agent.wait_for_log("has none of the messages that it acknowledged");
     agent.run(&["consumer", "seek", "forward-nats", "start"], "");
     cluster.wait_for(2);
     assert_eq!(cluster.payloads(), ["a", "b"]);
@@ -74,7 +74,7 @@ fn a_refill_that_a_purged_stream_takes_for_duplicates_is_logged() {
     forward(&agent, "a\n");
     cluster.ask(&format!("STREAM.PURGE.{STREAM}"), &Value::Null);
     agent.run(&["consumer", "seek", "forward-nats", "start"], "");
-    wait_for_log(&agent, "duplicates of messages that it has deleted");
+    agent.wait_for_log("duplicates of messages that it has deleted");
 }
 
 #[test]

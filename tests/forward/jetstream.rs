@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, STREAM, header};
 use crate::process::{AgentProcess, wait_until};
-use crate::steps::{SHORT_WINDOW, lose_commits, numbers, preload, queue_of, server, wait_for_log};
+use crate::steps::{SHORT_WINDOW, lose_commits, numbers, preload, queue_of, server};
 
 #[test]
 fn a_message_has_the_payload_as_it_was_and_metadata_that_forges_nothing() {
@@ -113,7 +113,7 @@ fn a_full_stream_pauses_and_only_what_it_refused_is_sent_after_a_kill() {
     records[40] = "x".repeat(95_000);
     preload(&agent, &records);
     agent.restart();
-    wait_for_log(&agent, "maximum bytes exceeded");
+    agent.wait_for_log("maximum bytes exceeded");
     lose_commits(&mut agent);
     let early = cluster.payloads();
     assert!(early.len() > 40 && !early.contains(&records[40]), "{early:?}");
@@ -139,7 +139,7 @@ fn what_the_stream_loses_after_its_ack_is_sent_again() {
     assert!(Command::new("cp").arg("-a").args([&store, &earlier]).status().unwrap().success());
     cluster.nodes[0].start();
     let cursor = || fs::read(agent.path("data/default/forward-nats.cursor")).unwrap();
-    wait_for_log(&agent, "forwarding goes on");
+    agent.wait_for_log("forwarding goes on");
     let before = cursor();
     agent.run(&["send"], "lost\n");
     wait_until("the commit", || cursor() != before);
@@ -148,7 +148,7 @@ fn what_the_stream_loses_after_its_ack_is_sent_again() {
     fs::remove_dir_all(&store).unwrap();
     fs::rename(earlier, store).unwrap();
     cluster.nodes[0].start();
-    wait_for_log(&agent, "has lost records that it acknowledged");
+    agent.wait_for_log("has lost records that it acknowledged");
     agent.run(&["send"], "new\n");
     records.extend(["lost".into(), "new".into()]);
     cluster.wait_for(52);
@@ -223,14 +223,14 @@ fn a_missing_stream_pauses_at_the_start_and_later() {
     let cluster = Cluster::start(1, "");
     let agent = AgentProcess::start(&[], &cluster.table("logs.app"));
     agent.run(&["send"], "a\n");
-    wait_for_log(&agent, "no stream captures logs.app");
+    agent.wait_for_log("no stream captures logs.app");
     cluster.put_stream("CREATE", json!({}));
-    wait_for_log(&agent, "forwarding goes on");
+    agent.wait_for_log("forwarding goes on");
     assert_eq!(cluster.payloads(), ["a"]);
 
     cluster.ask(&format!("STREAM.DELETE.{STREAM}"), &Value::Null);
     agent.run(&["send"], "b\n");
-    wait_for_log(&agent, "it is gone or has no leader");
+    agent.wait_for_log("it is gone or has no leader");
     cluster.put_stream("CREATE", json!({}));
     cluster.wait_for(1);
     assert_eq!(cluster.payloads(), ["b"]);

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::cluster::Cluster;
 use crate::process::AgentProcess;
-use crate::steps::{preload, restart_with, wait_for_log};
+use crate::steps::{preload, restart_with};
 
 #[test]
 fn a_refused_password_or_permission_pauses_and_no_password_is_logged() {
@@ -38,10 +38,10 @@ fn a_refused_password_or_permission_pauses_and_no_password_is_logged() {
     ];
     for (table, expected) in attempts {
         restart_with(&mut agent, &(table + "\ninbox_prefix = '_HOST'"));
-        wait_for_log(&agent, expected);
+        agent.wait_for_log(expected);
     }
     restart_with(&mut agent, &in_url);
-    wait_for_log(&agent, "_INBOX.*.*");
+    agent.wait_for_log("_INBOX.*.*");
     assert_eq!(cluster.count(), 0);
     restart_with(&mut agent, &(in_url + "inbox_prefix = '_HOST'"));
     cluster.wait_for(1);
@@ -100,7 +100,7 @@ fn tls_checks_the_server_and_shows_a_client_certificate() {
     };
     let mut agent = AgentProcess::start(&[], &table(&client));
     agent.run(&["send"], "a\n");
-    wait_for_log(&agent, "invalid peer certificate");
+    agent.wait_for_log("invalid peer certificate");
     restart_with(&mut agent, &table(&server));
     cluster.wait_for(1);
 }

@@ -38,10 +38,6 @@ pub(crate) fn restart_with(agent: &mut AgentProcess, config: &str) {
     agent.restart();
 }
 
-pub(crate) fn wait_for_log(agent: &AgentProcess, text: &str) {
-    wait_until(&format!("the log to say {text:?}"), || agent.log().contains(text));
-}
-
 /// Kills the agent, undoes all its commits, and outwaits the stream's memory of message ids.
 pub(crate) fn lose_commits(agent: &mut AgentProcess) {
     agent.kill();

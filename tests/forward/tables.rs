@@ -32,7 +32,7 @@ fn sighup_adds_a_table_renews_its_secret_and_keeps_it_if_the_file_is_bad() {
         let table = format!("[[forward]]\nqueue = 'default'\nagent = '{}'\n{secret}", far.address);
         std::fs::write(near.path("agent.toml"), table).unwrap();
         near.running().signal(rustix::process::Signal::HUP);
-        wait_until(answer, || near.log().contains(answer));
+        near.wait_for_log(answer);
     };
     let mut read = far.command(&["read"]);
     read.env("ACKLINE_SECRET", "host:new");
@@ -105,13 +105,11 @@ fn a_wiped_far_agent_and_records_that_a_seek_cannot_resend_are_logged() {
     forward(&near, "d\n");
     assert_eq!(warnings(&near), 1);
     near.run(&["consumer", "seek", "forward-agent", "1"], "");
-    wait_until("word of the skip", || near.log().contains("name sends them again"));
+    near.wait_for_log("name sends them again");
     assert!(near.log().contains("records=3"), "{}", near.log());
 
     near.stop();
     wipe(&mut far);
     near.restart();
-    wait_until("a warning after a restart", || {
-        near.log().contains("does not know the last committed")
-    });
+    near.wait_for_log("does not know the last committed");
 }

@@ -179,6 +179,10 @@ impl AgentProcess {
         self.dir.path().join(name)
     }
 
+    pub fn wait_for_log(&self, text: &str) {
+        wait_until(&format!("the log to say {text:?}"), || self.log().contains(text));
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(self.path("agent.log")).unwrap()
     }

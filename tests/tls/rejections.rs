@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use crate::assert_has;
 use crate::pki::{Authority, MUTUAL, TLS, TRUST, call, expired, local, named, prepare, start};
-use crate::process::{AgentProcess, TRANSPORTS, failed, wait_until};
+use crate::process::{AgentProcess, TRANSPORTS, failed};
 
 /// A producer and a reader fail so on either transport, with no retry.
 #[track_caller]
@@ -74,7 +74,7 @@ fn a_plain_client_of_an_agent_with_tls() {
     for server in TRANSPORTS {
         let (agent, _) = start(server, TLS);
         assert_refused(&agent, "", "the agent speaks only TLS");
-        wait_until("the agent's warning", || agent.log().contains("a client does not speak TLS"));
+        agent.wait_for_log("a client does not speak TLS");
     }
 }
 
@@ -93,7 +93,7 @@ fn a_failed_handshake_is_logged_with_its_peer() {
             let mut socket = TcpStream::connect(address).unwrap();
             socket.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
             let peer = format!("peer={}", socket.local_addr().unwrap());
-            wait_until("the agent's warning", || agent.log().contains(&peer));
+            agent.wait_for_log(&peer);
         }
     }
 }

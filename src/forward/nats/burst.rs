@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::publish::PublishAck;
 use async_nats::jetstream::response::Response;
-use async_nats::{Client, StatusCode, Subject, Subscriber};
+use async_nats::{StatusCode, Subject, Subscriber};
 use futures::future::{Either, select};
 use futures::lock::Mutex;
 use futures::{FutureExt, StreamExt};
@@ -25,14 +25,10 @@ const ACK_TIMEOUT: Duration = Duration::from_secs(5);
 const SLOW_LINK_BYTES_PER_SECOND: usize = 8 << 10;
 
 pub(super) struct Publisher {
-    client: Client,
     subject: Subject,
     envelope: Envelope,
-    stream: String,
-    domain: String,
-    /// The stream has deleted what was below this.
-    first_sequence: u64,
-    max_message_bytes: Option<usize>,
+    /// As it was when the connection opened.
+    stream: Stream,
     inbox: String,
     acks: Mutex<Acks>,
 }
@@ -56,24 +52,15 @@ pub(super) struct Outcome {
 
 impl Publisher {
     pub(super) async fn new(
-        client: Client,
         subject: String,
         envelope: Envelope,
-        stream: &Stream,
+        stream: Stream,
     ) -> Result<Self, Failure> {
-        let inbox = format!("{}.", client.new_inbox());
-        let subscription = client.subscribe(format!("{inbox}*")).await.map_err(Failure::new)?;
-        Ok(Self {
-            client,
-            subject: subject.into(),
-            envelope,
-            stream: stream.name.clone(),
-            domain: stream.domain.clone(),
-            first_sequence: stream.sequences.start,
-            max_message_bytes: stream.max_message_bytes,
-            inbox,
-            acks: Mutex::new(Acks { subscription, first_token: 0 }),
-        })
+        let inbox = format!("{}.", stream.client.new_inbox());
+        let subscription =
+            stream.client.subscribe(format!("{inbox}*")).await.map_err(Failure::new)?;
+        let acks = Mutex::new(Acks { subscription, first_token: 0 });
+        Ok(Self { subject: subject.into(), envelope, stream, inbox, acks })
     }
 
     /// It stops at the first sign of failure, and before an entry that is too large.
@@ -93,7 +80,7 @@ impl Publisher {
             }
             let Message { headers, header_bytes, payload } = message;
             largest = largest.max(header_bytes + payload.len());
-            let (subject, client) = (self.subject.clone(), &self.client);
+            let (subject, client) = (self.subject.clone(), &self.stream.client);
             let reply = format!("{}{}", self.inbox, acks.first_token + index);
             let queued = client.publish_with_reply_and_headers(subject, reply, headers, payload);
             queued.await.map_err(Failure::new)?;
@@ -117,7 +104,9 @@ impl Publisher {
                 }
                 Ok(Either::Left((None, _))) => not_connected(),
                 Ok(Either::Right((failure, _))) => failure,
-                Err(_) => Failure::new(format_args!("the stream {} sends no ack", self.stream)),
+                Err(_) => {
+                    Failure::new(format_args!("the stream {} sends no ack", self.stream.name))
+                }
             };
             outcome.failure.get_or_insert(failure);
             break;
@@ -130,16 +119,16 @@ impl Publisher {
     }
 
     /// Whether another connection finds the same limits to a message's size.
-    pub(super) fn has_limits_of(&self, client: &Client, stream: &Stream) -> bool {
-        (self.client.max_payload(), self.max_message_bytes)
-            == (client.max_payload(), stream.max_message_bytes)
+    pub(super) fn has_limits_of(&self, fresh: &Stream) -> bool {
+        let limits = |stream: &Stream| (stream.client.max_payload(), stream.max_message_bytes);
+        limits(&self.stream) == limits(fresh)
     }
 
     fn objection(&self, message: &Message) -> Option<String> {
         let bytes = message.header_bytes + message.payload.len();
         let limits = [
-            (bytes, Some(self.client.max_payload()), "the server's max_payload"),
-            (bytes, self.max_message_bytes, "the stream's max_msg_size"),
+            (bytes, Some(self.stream.client.max_payload()), "the server's max_payload"),
+            (bytes, self.stream.max_message_bytes, "the stream's max_msg_size"),
             (message.header_bytes, Some(MAX_HEADER_BYTES), "JetStream's limit for headers"),
         ];
         limits.into_iter().find_map(|(bytes, limit, what)| {
@@ -160,8 +149,8 @@ impl Publisher {
         // Across a leaf node, a stream in another domain can capture the subject too. Only an ack
         // with a sequence names its domain.
         let is_foreign = |ack: &PublishAck| {
-            !ack.stream.is_empty() && ack.stream != self.stream
-                || ack.sequence > 0 && ack.domain != self.domain
+            !ack.stream.is_empty() && ack.stream != self.stream.name
+                || ack.sequence > 0 && ack.domain != self.stream.domain
         };
         if ack.as_ref().is_some_and(is_foreign) {
             return false;
@@ -169,7 +158,7 @@ impl Publisher {
         // Some servers call a message a duplicate of one that they have yet to store.
         if let Some(ack) = ack.filter(|ack| ack.sequence > 0) {
             *sequence = Some(ack.sequence);
-            outcome.repeats_deleted |= ack.duplicate && ack.sequence < self.first_sequence;
+            outcome.repeats_deleted |= ack.duplicate && ack.sequence < self.stream.sequences.start;
             return true;
         }
         let cause = match serde_json::from_slice::<Response<PublishAck>>(&reply.payload) {
@@ -185,7 +174,7 @@ impl Publisher {
             _ => format!("the answer is {:.200}", String::from_utf8_lossy(&reply.payload)),
         };
         let failure =
-            Failure::new(format_args!("the stream {} takes no message: {cause}", self.stream));
+            Failure::new(format_args!("the stream {} takes no message: {cause}", self.stream.name));
         outcome.failure.get_or_insert(failure);
         true
     }

@@ -73,10 +73,8 @@ impl Link {
         if self.limits_checked.is_some_and(|checked| checked.elapsed() < LIMITS_STAY_FRESH) {
             return Ok(());
         }
-        let (fresh, subject) = (Connection::open(config).await?, config.subject_of(&self.source));
-        let (client, api) = (fresh.client.clone(), config.api_prefix());
-        let stream = fresh.run(async move { Stream::find(client, &api, &subject).await }).await?;
-        if !self.publisher.has_limits_of(&fresh.client, &stream) {
+        let (_connection, fresh) = find_stream(config, &self.source).await?;
+        if !self.publisher.has_limits_of(&fresh) {
             return Err(Failure::new("NATS has changed its size limit"));
         }
         self.limits_checked = Some(Instant::now());
@@ -91,17 +89,16 @@ impl Destination for ToNats {
     }
 
     async fn open(&mut self, source: &Source) -> Result<Standing, Failure> {
-        let connection = Connection::open(&self.config).await?;
-        let (client, api) = (connection.client.clone(), self.config.api_prefix());
+        let (connection, stream) = find_stream(&self.config, source).await?;
+        let newest_sequence = stream.sequences.end - 1;
         let (subject, envelope) = (self.config.subject_of(source), Envelope::new(source));
         let (is_in_doubt, last_acked) = (source.is_in_doubt(), self.last_acked);
-        let (publisher, found, has_lost, newest_sequence) = connection
+        let (publisher, found, has_lost) = connection
             .run(async move {
-                let stream = Stream::find(client.clone(), &api, &subject).await?;
                 let has_lost = stream.has_lost(last_acked, &envelope).await?;
                 let found = stream.last_burst(&envelope, is_in_doubt || has_lost).await?;
-                let publisher = Publisher::new(client, subject, envelope, &stream).await?;
-                Ok((Arc::new(publisher), found, has_lost, stream.sequences.end - 1))
+                let publisher = Publisher::new(subject, envelope, stream).await?;
+                Ok((Arc::new(publisher), found, has_lost))
             })
             .await?;
         if has_lost {
@@ -110,12 +107,10 @@ impl Destination for ToNats {
         // With no message left of its own, it cannot tell a loss from a stream made anew.
         if has_lost && found.is_empty() {
             self.last_acked = None;
-            tracing::warn!(
-                queue = %source.queue(),
-                consumer = %source.config.consumer,
+            source.warn(
                 "the stream has none of the messages that it acknowledged: it was wiped or made \
                  anew. To send what the queue keeps again, seek the consumer back before new \
-                 records get there"
+                 records get there",
             );
         }
 
@@ -161,11 +156,9 @@ impl Destination for ToNats {
         let Outcome { sequences, failure, rejection, repeats_deleted } =
             link.connection.run(publisher.publish(burst, resume, link.connection.lost())).await?;
         if repeats_deleted && !std::mem::replace(&mut link.has_warned_of_purge, true) {
-            tracing::warn!(
-                queue = %link.source.queue(),
-                consumer = %link.source.config.consumer,
+            link.source.warn(
                 "the stream drops records as duplicates of messages that it has deleted. To \
-                 refill a purged stream, seek back once its duplicate window has passed"
+                 refill a purged stream, seek back once its duplicate window has passed",
             );
         }
 
@@ -206,6 +199,18 @@ impl Destination for ToNats {
     fn close(&mut self) {
         self.link = None;
     }
+}
+
+/// On a new connection.
+async fn find_stream(
+    config: &NatsConfig,
+    source: &Source,
+) -> Result<(Connection, Stream), Failure> {
+    let connection = Connection::open(config).await?;
+    let (client, api, subject) =
+        (connection.client.clone(), config.api_prefix(), config.subject_of(source));
+    let stream = connection.run(async move { Stream::find(client, &api, &subject).await }).await?;
+    Ok((connection, stream))
 }
 
 fn not_connected() -> Failure {

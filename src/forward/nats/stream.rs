@@ -31,7 +31,7 @@ pub(super) struct Stream {
     pub(super) domain: String,
     pub(super) sequences: Range<u64>,
     pub(super) max_message_bytes: Option<usize>,
-    client: Client,
+    pub(super) client: Client,
     get_api: String,
     filter: String,
     deletes_in_order: bool,
