@@ -3,7 +3,8 @@
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
     let files = ["unified_agent.proto", "consumers.proto", "storage.proto"];
-    prost_build::Config::new().bytes(["."]).compile_fds(protox::compile(files, ["proto"])?)?;
+    let descriptors = protox::compile(files, ["proto"])?;
+    prost_build::Config::new().bytes(["."]).include_file("messages.rs").compile_fds(descriptors)?;
 
     // `cfg(sockets)` stands for "some feature that speaks HTTP/2 over sockets".
     println!("cargo::rustc-check-cfg=cfg(sockets)");

@@ -2,9 +2,11 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures::stream::{self, BoxStream, Stream, StreamExt};
 
 use crate::queue::QueueError;
@@ -23,7 +25,10 @@ pub struct Reader {
     page: Option<Arc<Page>>,
     next_row: usize,
     max_record_size: u64,
-    position: u64,
+    /// The offset of the next entry, which the committer checks against.
+    position: Arc<AtomicU64>,
+    /// Once it is set, what has been read ahead is another stream's.
+    is_revoked: Arc<AtomicBool>,
     end_at_open: u64,
     stop_at: u64,
     queue_id: u64,
@@ -41,7 +46,11 @@ pub struct Consumer {
 
 /// Commits for a [`Consumer`] from anywhere, also after the stream has moved into a combinator.
 #[derive(Clone)]
-pub struct Committer(Arc<dyn Commit>);
+pub struct Committer {
+    commit: Arc<dyn Commit>,
+    yielded: Arc<AtomicU64>,
+    is_revoked: Arc<AtomicBool>,
+}
 
 /// Why reading or committing failed.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -56,7 +65,12 @@ pub enum ReadError {
     /// The queue in this process failed.
     #[error(transparent)]
     Queue(QueueError),
-    /// The agent refused, or could not be reached for the first time.
+    /// The caller's fault: committing it would skip entries. Nothing was committed.
+    #[error("offset {0} cannot be committed, as the stream has not yielded it")]
+    NotYielded(u64),
+    /// The agent refused, or could not be reached for the first time. The code `DataLoss` means
+    /// that the queue was restored or replaced, and lacks what the stream has yielded: open the
+    /// consumer again to go on from the position that the queue has for it.
     #[error(transparent)]
     Agent(Status),
     /// The peer's fault; a retry will not help.
@@ -68,12 +82,12 @@ pub(crate) type Pieces = BoxStream<'static, Result<Vec<v1::Piece>, ReadError>>;
 
 #[async_trait]
 pub(crate) trait Commit: Send + Sync {
-    /// Durably confirms everything below `position`.
-    async fn commit(&self, position: u64) -> Result<(), ReadError>;
+    /// Durably confirms everything below `position`. A `checkpoint` is stored in the same write.
+    async fn commit(&self, position: u64, checkpoint: Option<Bytes>) -> Result<(), ReadError>;
 }
 
 impl Reader {
-    pub(crate) fn new(opened: &v1::Opened, source: Pieces) -> Self {
+    pub(crate) fn new(opened: &v1::Opened, source: Pieces, is_revoked: Arc<AtomicBool>) -> Self {
         Self {
             source,
             pieces: Vec::new().into_iter(),
@@ -81,7 +95,8 @@ impl Reader {
             page: None,
             next_row: 0,
             max_record_size: 0,
-            position: opened.start,
+            position: Arc::new(opened.start.into()),
+            is_revoked,
             end_at_open: opened.end,
             stop_at: u64::MAX,
             queue_id: opened.queue_id,
@@ -95,8 +110,9 @@ impl Reader {
     }
 
     /// The offset of the next entry.
+    #[inline]
     pub fn position(&self) -> u64 {
-        self.position
+        self.position.load(Relaxed)
     }
 
     /// The offset that the queue's next record had when this was opened.
@@ -136,7 +152,7 @@ impl Reader {
     }
 
     fn yield_gap(&mut self, gap: Gap) -> Poll<Option<Result<Entry, ReadError>>> {
-        self.position = gap.to.saturating_add(1);
+        self.position.store(gap.to.saturating_add(1), Relaxed);
         Poll::Ready(Some(Ok(Entry::Gap(gap))))
     }
 
@@ -153,7 +169,10 @@ impl Stream for Reader {
     #[inline]
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let this = &mut *self;
-        while this.position < this.stop_at {
+        while this.position() < this.stop_at {
+            if this.is_revoked.load(Relaxed) {
+                return this.fail(ReadError::TakenOver);
+            }
             // All but one entry in thousands take this way, so it builds nothing but its result.
             if let Some(page) = &this.page
                 && let Some(row) = page.rows.get(this.next_row)
@@ -161,14 +180,10 @@ impl Stream for Reader {
                 let (index, offset) = (this.next_row, page.first_offset + this.next_row as u64);
                 this.next_row += 1;
                 if row.payload.range().len() as u64 > this.max_record_size {
-                    return this.yield_gap(Gap {
-                        from: offset,
-                        to: offset,
-                        cause: GapCause::Oversized,
-                    });
+                    return this.yield_gap(Gap::new(offset, offset, GapCause::Oversized));
                 }
-                this.position = offset + 1;
-                return Poll::Ready(Some(Ok(Entry::Record(Record::new(page.clone(), index)))));
+                this.position.store(offset + 1, Relaxed);
+                return Poll::Ready(Some(Ok(Record::new(page.clone(), index).into())));
             }
             match ready!(this.poll_refill(cx)) {
                 Ok(None) => {}
@@ -182,14 +197,15 @@ impl Stream for Reader {
 
 impl Consumer {
     pub(crate) fn new(reader: Reader, commit: impl Commit + 'static) -> Self {
-        Self { reader, committer: Committer(Arc::new(commit)) }
+        let (yielded, is_revoked) = (reader.position.clone(), reader.is_revoked.clone());
+        Self { reader, committer: Committer { commit: Arc::new(commit), yielded, is_revoked } }
     }
 
     /// Confirms all that the stream has yielded, and returns once that is durable.
     ///
     /// If it is cancelled or fails, the commit may or may not have happened.
     pub async fn commit(&mut self) -> Result<(), ReadError> {
-        self.committer.0.commit(self.reader.position).await
+        self.committer.commit_below(self.reader.position(), None).await
     }
 
     /// A handle for those who batch or prefetch, and so handle less than they have been given.
@@ -224,11 +240,28 @@ impl Stream for Consumer {
 
 impl Committer {
     /// Confirms every entry up to and including `offset`, and returns once that is durable.
-    /// An offset that is confirmed already does nothing; one past the end is an error.
+    /// An offset that is confirmed already does nothing; one that the stream has not yielded is
+    /// an error.
     ///
     /// If it is cancelled or fails, the commit may or may not have happened.
     pub async fn commit_through(&self, offset: u64) -> Result<(), ReadError> {
-        self.0.commit(offset.saturating_add(1)).await
+        if offset >= self.yielded.load(Relaxed) {
+            return Err(ReadError::NotYielded(offset));
+        }
+        self.commit_below(offset + 1, None).await
+    }
+
+    /// The caller answers for having seen the entries.
+    pub(crate) async fn commit_below(
+        &self,
+        position: u64,
+        checkpoint: Option<Bytes>,
+    ) -> Result<(), ReadError> {
+        let outcome = self.commit.commit(position, checkpoint).await;
+        if matches!(outcome, Err(ReadError::TakenOver)) {
+            self.is_revoked.store(true, Relaxed);
+        }
+        outcome
     }
 }
 
@@ -246,7 +279,7 @@ impl ReadError {
                     | Code::DeadlineExceeded
                     | Code::ResourceExhausted
             ),
-            Self::TakenOver | Self::Name(_) | Self::Malformed(_) => false,
+            Self::TakenOver | Self::NotYielded(_) | Self::Name(_) | Self::Malformed(_) => false,
         }
     }
 }
@@ -273,6 +306,6 @@ impl From<v1::Gap> for Gap {
             v1::gap::Cause::Dropped => GapCause::Dropped,
             v1::gap::Cause::Oversized => GapCause::Oversized,
         };
-        Self { from: gap.from, to: gap.to, cause }
+        Self::new(gap.from, gap.to, cause)
     }
 }

@@ -49,10 +49,11 @@ pub use clock::{Clock, Sleep};
 pub use consumer::{Committer, Consumer, ReadError, Reader};
 pub use name::{InvalidName, Name, Secret};
 pub use queue::Queue;
-pub use record::{Entry, Gap, GapCause, NewRecord, Record};
+pub use record::{Entry, Gap, GapCause, Loss, NewRecord, Record};
 pub use remote::Client;
 pub use session::{
-    BlockingSender, Counters, InvalidTicket, NumberedSender, Receipt, SendError, Sender, Session,
-    SessionConfig, SessionState, Stall, Tally, Ticket, TryFeedError,
+    BlockingSender, Checkpoint, Counters, InvalidCheckpoint, InvalidTicket, NumberedSender,
+    Receipt, Retry, SendError, Sender, Session, SessionConfig, SessionState, Stall, Tally, Ticket,
+    TryFeedError,
 };
 pub use threads::{Job, Threads, Workers};

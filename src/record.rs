@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::wire::{Page, Row};
+use crate::wire::{GAP_CAUSE_KEY, GAP_KEY, Page, Row};
 
 /// A record to send or append. Strings and byte slices convert into one.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,6 +18,17 @@ pub struct NewRecord<'a> {
     /// Up to [`Self::MAX_KEYS`] pairs of a key and a value. Of equal keys the last one counts.
     pub meta: &'a [(&'a str, &'a str)],
 }
+
+/// A report that something was lost before it reached the queue. Send or append it like any
+/// record: it takes one offset, and every reader gets it as a [`Gap`] with the cause `Upstream`.
+///
+/// ```
+/// # async fn report(sender: ackline::Sender) -> Result<(), ackline::SendError> {
+/// sender.send(&ackline::Loss::new("the sensor's buffer overflowed: 12 readings")).await
+/// # }
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Loss<'a>([(&'a str, &'a str); 1]);
 
 /// What a reader gets for each offset.
 #[derive(Clone, Debug)]
@@ -35,8 +46,8 @@ pub struct Record {
     index: usize,
 }
 
-/// A range of offsets whose records cannot be served.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A range of offsets whose records cannot be served, or the offset of a [`Loss`].
+#[derive(Clone, Debug)]
 pub struct Gap {
     /// The first offset.
     pub from: u64,
@@ -44,10 +55,12 @@ pub struct Gap {
     pub to: u64,
     /// What happened.
     pub cause: GapCause,
+    report: Option<Record>,
 }
 
 /// Why there is a [`Gap`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum GapCause {
     /// The disk lost or changed the bytes.
     Damaged,
@@ -55,6 +68,21 @@ pub enum GapCause {
     Dropped,
     /// The record is above the agent's `max_message_size`, and is served again if that is raised.
     Oversized,
+    /// A producer has reported a [`Loss`], which [`Gap::detail`] describes.
+    Upstream,
+}
+
+impl<'a> Loss<'a> {
+    /// `detail` tells people what was lost, and how much.
+    pub fn new(detail: &'a str) -> Self {
+        Self([(GAP_KEY, detail)])
+    }
+}
+
+impl<'a> From<&'a Loss<'_>> for NewRecord<'a> {
+    fn from(loss: &'a Loss<'_>) -> Self {
+        Self::new("").with_meta(&loss.0)
+    }
 }
 
 impl<'a> NewRecord<'a> {
@@ -79,6 +107,11 @@ impl<'a> NewRecord<'a> {
     #[inline]
     pub fn with_timestamp(self, micros: u64) -> Self {
         Self { timestamp: Some(micros), ..self }
+    }
+
+    #[inline]
+    pub(crate) fn borrowed(&self) -> NewRecord<'_> {
+        NewRecord { payload: Cow::Borrowed(&self.payload), ..*self }
     }
 
     /// The bytes of the payload, the keys and the values, which is what limits refer to.
@@ -116,7 +149,56 @@ impl Entry {
             Self::Gap(gap) => gap.to,
         }
     }
+
+    /// The record, or the loss report, that the queue has at this offset.
+    pub(crate) fn stored(&self) -> Option<&Record> {
+        match self {
+            Self::Record(record) => Some(record),
+            Self::Gap(gap) => gap.report(),
+        }
+    }
 }
+
+impl From<Record> for Entry {
+    #[inline]
+    fn from(record: Record) -> Self {
+        if record.payload().is_empty() && record.own_value(GAP_KEY).is_some() {
+            let (from, to) = (record.offset(), record.offset());
+            return Self::Gap(Gap { from, to, cause: GapCause::Upstream, report: Some(record) });
+        }
+        Self::Record(record)
+    }
+}
+
+impl Gap {
+    pub(crate) fn new(from: u64, to: u64, cause: GapCause) -> Self {
+        Self { from, to, cause, report: None }
+    }
+
+    /// What the producer says was lost, if the cause is `Upstream`. It is the producer's text.
+    pub fn detail(&self) -> Option<Cow<'_, str>> {
+        let report = self.report.as_ref()?;
+        let text = report.own_value(GAP_KEY)?;
+        Some(match report.own_value(GAP_CAUSE_KEY) {
+            Some(cause) => format!("offsets {text} of the forwarded queue: {cause}").into(),
+            None => text.into(),
+        })
+    }
+
+    /// The stored report, with its time, session and metadata, if the cause is `Upstream`.
+    pub fn report(&self) -> Option<&Record> {
+        self.report.as_ref()
+    }
+}
+
+impl PartialEq for Gap {
+    fn eq(&self, other: &Self) -> bool {
+        (self.from, self.to, self.cause, self.detail())
+            == (other.from, other.to, other.cause, other.detail())
+    }
+}
+
+impl Eq for Gap {}
 
 impl Record {
     #[inline]
@@ -169,6 +251,10 @@ impl Record {
         self.meta().find(|label| label.0 == key).map(|label| label.1)
     }
 
+    fn own_value(&self, key: &str) -> Option<&str> {
+        self.page.labels(self.row()).find(|label| label.0 == key).map(|label| label.1)
+    }
+
     #[inline]
     fn row(&self) -> &Row {
         &self.page.rows[self.index]
@@ -188,7 +274,12 @@ impl fmt::Debug for Record {
 
 impl fmt::Display for Gap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "offsets {} to {} are missing: {}", self.from, self.to, self.cause.as_str())
+        let Self { from, to, cause, .. } = self;
+        match self.detail() {
+            // The quotes and escapes keep a producer's text from steering a terminal or a log.
+            Some(detail) => write!(f, "offset {to} reports a loss upstream: {detail:?}"),
+            None => write!(f, "offsets {from} to {to} are missing: {}", cause.as_str()),
+        }
     }
 }
 
@@ -199,6 +290,7 @@ impl GapCause {
             Self::Damaged => "damaged",
             Self::Dropped => "dropped",
             Self::Oversized => "oversized",
+            Self::Upstream => "upstream",
         }
     }
 }

@@ -17,6 +17,7 @@ use crate::clock::{self, Clock, Sleep};
 use crate::sync::Lock;
 
 const MAX_THREADS: usize = 32;
+const RETRY: Duration = Duration::from_millis(10);
 const LINGER: Duration = Duration::from_millis(500);
 /// While jobs follow each other this closely, a thread stays awake for the next. Waking it would
 /// add a third to the time of a single record.
@@ -30,14 +31,27 @@ pub trait Workers: Send + Sync + 'static {
     /// Runs `job` soon, or before returning.
     fn run(&self, job: Job);
 
+    /// As `run`, but hands `job` back if there is no thread and none can be started.
+    fn try_run(&self, job: Job) -> Result<(), Job> {
+        self.run(job);
+        Ok(())
+    }
+
     /// Runs `job` once `delay` has passed.
     fn run_after(&self, delay: Duration, job: Job);
 }
 
-/// Up to 32 threads, which start on demand and end when idle. It is also a [`Clock`] that works
-/// on any executor. No two values made by `default` share anything.
-#[derive(Clone, Default)]
-pub struct Threads(Arc<Crew>);
+/// Up to 32 threads, which start on demand. All but one end when idle: that one sleeps until the
+/// last clone is dropped, so that work goes on when the system has no thread to spare. It is also
+/// a [`Clock`] that works on any executor. No two values made by `default` share anything.
+#[derive(Clone)]
+pub struct Threads(
+    Arc<Crew>,
+    #[expect(dead_code, reason = "it acts when it is dropped")] Arc<Owner>,
+);
+
+/// Lets the last thread go when it is dropped.
+struct Owner(Arc<Crew>);
 
 #[derive(Default)]
 struct Crew {
@@ -57,6 +71,24 @@ struct Board {
     last_job_end: Option<Instant>,
     /// An idle thread is awake, and takes the next job unasked.
     has_lookout: bool,
+    /// No handle is left, so no more work can come.
+    is_abandoned: bool,
+    /// The last try to start a thread failed.
+    is_short: bool,
+}
+
+impl Default for Threads {
+    fn default() -> Self {
+        let crew = Arc::<Crew>::default();
+        Self(crew.clone(), Arc::new(Owner(crew)))
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.board.lock().is_abandoned = true;
+        self.0.changed.notify_all();
+    }
 }
 
 impl Workers for Threads {
@@ -64,6 +96,19 @@ impl Workers for Threads {
         let mut board = self.0.board.lock();
         board.ready.push_back(job);
         self.summon(board, false);
+    }
+
+    fn try_run(&self, job: Job) -> Result<(), Job> {
+        let mut board = self.0.board.lock();
+        if board.threads == 0 {
+            if !self.start_thread(board) {
+                return Err(job);
+            }
+            board = self.0.board.lock();
+        }
+        board.ready.push_back(job);
+        self.summon(board, false);
+        Ok(())
     }
 
     fn run_after(&self, delay: Duration, job: Job) {
@@ -88,26 +133,31 @@ impl Threads {
     }
 
     /// Sees to it that every ready job has a thread, and that one more watches the timed ones.
-    fn summon(&self, mut board: MutexGuard<'_, Board>, is_timed: bool) {
+    fn summon(&self, board: MutexGuard<'_, Board>, is_timed: bool) {
         let needed = board.ready.len() + usize::from(!board.timed.is_empty());
-        let hire = board.idle < needed && board.threads < MAX_THREADS;
-        board.threads += usize::from(hire);
-        board.idle += usize::from(hire);
         let is_seen = board.has_lookout && board.ready.len() == 1 && !is_timed;
-        drop(board);
+        if board.idle < needed && board.threads < MAX_THREADS {
+            self.start_thread(board);
+        } else {
+            drop(board);
+        }
         if !is_seen {
             self.0.changed.notify_one();
         }
-        if !hire {
-            return;
-        }
+    }
+
+    /// The lock is held meanwhile, so that nobody counts on a thread that then fails to start.
+    fn start_thread(&self, mut board: MutexGuard<'_, Board>) -> bool {
         let crew = self.0.clone();
-        if let Err(error) = spawn(c"ackline-worker", move || crew.work()) {
-            tracing::error!(%error, "cannot start a thread; its work waits for the next one");
-            let mut board = self.0.board.lock();
-            board.threads -= 1;
-            board.idle -= 1;
+        let started = spawn(c"ackline-worker", move || crew.work());
+        board.threads += usize::from(started.is_ok());
+        board.idle += usize::from(started.is_ok());
+        let was_short = std::mem::replace(&mut board.is_short, started.is_err());
+        drop(board);
+        if let (Err(error), false) = (&started, was_short) {
+            tracing::warn!(%error, "cannot start a thread; work goes on with those that there are");
         }
+        started.is_ok()
     }
 }
 
@@ -146,6 +196,9 @@ impl Crew {
             let leave_at = idle_since + LINGER;
             let wake_at = match next_due {
                 Some(due) if board.idle == 1 => due,
+                None if board.threads == 1 && !board.is_abandoned => {
+                    clock::after(now, Duration::MAX)
+                }
                 _ if now >= leave_at => break,
                 Some(due) => due.min(leave_at),
                 None => leave_at,
@@ -184,6 +237,12 @@ impl Sleep for ThreadSleep {
             self.cancel();
             let waker = self.waker.clone();
             self.booked = Some(self.threads.run_at(deadline, Box::new(move || waker.wake())));
+        }
+        if self.threads.0.board.lock().threads == 0 {
+            // No thread could be started to wake the caller, so the caller itself tries again.
+            self.cancel();
+            std::thread::sleep(RETRY);
+            cx.waker().wake_by_ref();
         }
         Poll::Pending
     }

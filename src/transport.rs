@@ -1,11 +1,15 @@
 //! The traits between ackline and whatever carries its gRPC calls.
 
+use std::any::Any;
 use std::io;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::stream::BoxStream;
+use futures::stream::{BoxStream, StreamExt, TryStreamExt};
+
+use crate::wire::grpc_prefix;
 
 /// Dials an agent.
 #[async_trait]
@@ -29,6 +33,13 @@ pub trait Listener: Send + 'static {
 pub trait Service: Send + Sync + 'static {
     /// Starts a call, which makes progress while the reply's messages are polled.
     fn call(&self, path: &str, requests: Incoming) -> Reply;
+
+    /// As `call`, but the reply's items are the bytes of its HTTP/2 body, with gRPC's prefixes and
+    /// cut anywhere. A listener on a socket uses this, so that a client that stalls in a large
+    /// message holds only a part of it in memory.
+    fn call_for_body(&self, path: &str, requests: Incoming) -> Reply {
+        self.call(path, requests).into_body()
+    }
 }
 
 /// The encoded messages that a client sends.
@@ -57,11 +68,17 @@ pub struct Reply {
 }
 
 /// Why a call failed. A broken or silent connection is [`Code::Unavailable`].
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{message} ({code:?})")]
+#[derive(Clone, thiserror::Error)]
+#[error("{} ({code:?})", self.message())]
 pub struct Status {
     code: Code,
-    message: Arc<str>,
+    details: Arc<Details>,
+}
+
+struct Details {
+    message: String,
+    /// What the failure leaves to the caller. It never crosses the network, and is never changed.
+    attachment: Option<AssertUnwindSafe<Box<dyn Any + Send + Sync>>>,
 }
 
 /// The gRPC status codes other than `OK`.
@@ -93,6 +110,14 @@ impl<T: Transport + ?Sized> Transport for Arc<T> {
     }
 }
 
+impl Reply {
+    /// Puts gRPC's prefix before each message.
+    pub(crate) fn into_body(self) -> Self {
+        let prefixed = |message: Bytes| [&grpc_prefix(message.len()), &message[..]].concat().into();
+        Self { messages: self.messages.map_ok(prefixed).boxed(), ..self }
+    }
+}
+
 impl Status {
     const MAX_MESSAGE_CHARS: usize = 1024;
 
@@ -100,8 +125,8 @@ impl Status {
     pub fn new(code: Code, message: impl std::fmt::Display) -> Self {
         let plain = |c: char| if c.is_control() { ' ' } else { c };
         let text = message.to_string();
-        let text: String = text.chars().take(Self::MAX_MESSAGE_CHARS).map(plain).collect();
-        Self { code, message: text.into() }
+        let message = text.chars().take(Self::MAX_MESSAGE_CHARS).map(plain).collect();
+        Self { code, details: Arc::new(Details { message, attachment: None }) }
     }
 
     /// A failure that a retry may cure.
@@ -120,12 +145,39 @@ impl Status {
 
     /// The explanation, for people.
     pub fn message(&self) -> &str {
-        &self.message
+        &self.details.message
+    }
+
+    pub(crate) fn with_attachment(self, value: impl Any + Send + Sync) -> Self {
+        let (message, attachment) =
+            (self.message().into(), Some(AssertUnwindSafe(Box::new(value) as _)));
+        Self { details: Arc::new(Details { message, attachment }), ..self }
+    }
+
+    pub(crate) fn attachment<T: Any>(&self) -> Option<&T> {
+        self.details.attachment.as_ref()?.0.downcast_ref()
     }
 
     /// Whether the agent refuses this client or its request, so that only a person can help.
     pub fn is_refusal(&self) -> bool {
         matches!(self.code, Code::Unauthenticated | Code::PermissionDenied | Code::InvalidArgument)
+    }
+}
+
+impl PartialEq for Status {
+    fn eq(&self, other: &Self) -> bool {
+        (self.code, self.message()) == (other.code, other.message())
+    }
+}
+
+impl Eq for Status {}
+
+impl std::fmt::Debug for Status {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Status")
+            .field("code", &self.code)
+            .field("message", &self.message())
+            .finish()
     }
 }
 

@@ -13,7 +13,7 @@ pub mod loopback;
 #[cfg(sockets)]
 pub mod h2;
 #[cfg(sockets)]
-mod net;
+pub(crate) mod net;
 #[cfg(feature = "tonic")]
 pub mod tonic;
 

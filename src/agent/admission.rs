@@ -106,6 +106,7 @@ impl Claim {
             last_seq_no: standing.known.map_or(0, |known| known.last_seq_no),
             protocol_version: token.as_ref().map(|_| self.version),
             session_binding_token: token.unwrap_or_default(),
+            ..Default::default()
         };
         Ok((hash, reply))
     }

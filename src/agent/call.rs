@@ -9,8 +9,9 @@ use futures::TryStreamExt;
 use futures::future::{Either, select};
 
 use super::AgentError;
-use crate::queue::QueueError;
+use crate::queue::{Queue, QueueError};
 use crate::transport::{Code, Inbound, Incoming, Status};
+use crate::wire::Point;
 
 /// Requests other than batches are read before anything is known of the client.
 const MAX_SMALL_REQUEST_BYTES: usize = 128 << 10;
@@ -107,13 +108,24 @@ pub(super) fn decode<M: prost::Message + Default>(message: Bytes) -> Result<M, S
     M::decode(message).map_err(|_| Status::invalid("the request cannot be decoded"))
 }
 
+/// Refuses a reader or a commit that has seen entries which the queue does not have.
+pub(super) fn check_history(queue: &Queue, seen: Option<Point>) -> Result<(), Status> {
+    if seen.is_none_or(|seen| queue.includes(seen)) {
+        return Ok(());
+    }
+    let message = "the queue was restored or replaced, and no longer has all that was read: \
+                   open it again, to go on from what it has";
+    Err(Status::new(Code::DataLoss, message))
+}
+
 impl From<QueueError> for Status {
     fn from(error: QueueError) -> Self {
         let code = match error {
             QueueError::Io { .. } | QueueError::Locked(_) | QueueError::Closed => Code::Unavailable,
-            QueueError::NewerFormat(_) | QueueError::NumberTooHigh { .. } => {
-                Code::FailedPrecondition
-            }
+            QueueError::NewerFormat(_)
+            | QueueError::NumberTooHigh { .. }
+            | QueueError::Held { .. }
+            | QueueError::NotDelivered { .. } => Code::FailedPrecondition,
             QueueError::TakenOver => Code::Aborted,
             QueueError::UnknownConsumer(_) => Code::NotFound,
             QueueError::Name(_) | QueueError::InvalidRecord(_) => Code::InvalidArgument,

@@ -3,10 +3,10 @@
 use bytes::Bytes;
 use futures::stream::{self, Stream};
 
-use super::call::{decode, small_request};
+use super::call::{check_history, decode, small_request};
 use super::{Agent, AgentError, Permission};
 use crate::Name;
-use crate::queue::{QueueError, SeekTo};
+use crate::queue::{Poller, SeekTo};
 use crate::transport::{Code, Incoming, Status};
 use crate::wire::v1::{self, control_request::Command, seek::To};
 use crate::wire::{self};
@@ -35,6 +35,22 @@ impl Agent {
     }
 }
 
+/// A polling consumer's way in. The simulator uses it as the HTTP API does.
+#[doc(hidden)]
+impl Agent {
+    /// For a poll, which makes the consumer if need be. If it is cancelled, that may have happened.
+    pub async fn begin_poll(&self, queue: &Name, consumer: &Name) -> Result<Poller, AgentError> {
+        self.check_not_forwarded(queue, consumer)?;
+        Ok(self.queue(queue).await?.begin_poll(consumer).await?)
+    }
+
+    /// For a commit of what polls have returned.
+    pub async fn poller(&self, queue: &Name, consumer: &Name) -> Result<Poller, AgentError> {
+        self.check_not_forwarded(queue, consumer)?;
+        Ok(self.queue(queue).await?.poller(consumer)?)
+    }
+}
+
 pub(super) fn serve(agent: Agent, requests: Incoming) -> impl Stream<Item = Result<Bytes, Status>> {
     stream::try_unfold((agent, requests), |(agent, mut requests)| async move {
         let request = small_request(&mut requests, agent.max_message_size());
@@ -56,12 +72,11 @@ async fn execute(
     }
     match request.command {
         Some(Command::Commit(commit)) => {
-            let queue = agent.queue(&Name::new(&commit.queue)?).await?;
-            let (name, lease) = (Name::new(&commit.consumer)?, commit.lease.unwrap_or_default());
-            match queue.commit(&name, lease, commit.position).await {
-                Err(QueueError::UnknownConsumer(_)) => Err(QueueError::TakenOver)?,
-                result => result?,
-            }
+            let (queue_name, name) = (Name::new(&commit.queue)?, Name::new(&commit.consumer)?);
+            let queue = agent.queue(&queue_name).await?;
+            agent.check_not_forwarded(&queue_name, &name)?;
+            check_history(&queue, commit.seen)?;
+            queue.commit(&name, commit.lease.unwrap_or_default(), commit.position, None).await?;
             Ok(v1::ControlResponse::default())
         }
         Some(Command::Seek(seek)) => {

@@ -4,6 +4,7 @@ use std::sync::{Arc, Weak};
 
 use super::Agent;
 use crate::Name;
+use crate::queue::QueueError;
 use crate::sync::Lock;
 
 /// How one forwarder is doing. Its lag is that of its consumer.
@@ -41,6 +42,20 @@ impl Agent {
         board.retain(|entry| entry.strong_count() > 0);
         board.push(Arc::downgrade(&entry));
         ForwarderReport(entry)
+    }
+
+    /// A forwarder owns its consumer from when it is made, also while it waits to try again.
+    pub(super) fn check_not_forwarded(
+        &self,
+        queue: &Name,
+        consumer: &Name,
+    ) -> Result<(), QueueError> {
+        let owns = |stats: &ForwarderStats| stats.queue == *queue && stats.consumer == *consumer;
+        let board = self.forwarder_board().lock();
+        if board.iter().filter_map(Weak::upgrade).any(|entry| owns(&entry.lock())) {
+            return Err(QueueError::Held { consumer: consumer.clone(), holder: "a forwarder" });
+        }
+        Ok(())
     }
 
     /// How each running forwarder is doing.

@@ -6,17 +6,19 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::future::{join_all, select};
-use futures::stream::{self, StreamExt};
+use futures::stream::{self, BoxStream, StreamExt};
 
 use super::call::Calls;
 use super::forwarders::Forwarders;
 use super::leases::LiveLeases;
 use super::queues::{Opening, Queues};
+use super::responses::{Items, Readers};
 use super::{Access, AgentConfig, control, intake, reading};
 use crate::Name;
 use crate::clock::{self, Clock};
-use crate::queue::{Queue, QueueError, Storage};
+use crate::queue::{AGENT_LOCK, DirEntry, DirLock, Queue, QueueError, Storage};
 use crate::sync::Lock;
 use crate::transport::{Code, Incoming, Reply, Service, Status};
 use crate::wire::{CONTROL_PATH, MAX_MESSAGE_BYTES, READ_PATH, SESSION_PATH};
@@ -37,7 +39,7 @@ struct Inner {
     calls: Arc<Calls>,
     forwarders: Forwarders,
     leases: LiveLeases,
-    dir_lock: Lock<Option<Box<dyn Send + Sync>>>,
+    readers: Arc<Readers>,
 }
 
 /// Why an agent did not start, or has no such queue.
@@ -77,17 +79,16 @@ impl Agent {
         let (disk, dir) = (storage.clone(), config.data_directory.clone());
         let (dir_lock, names) = storage.unblock(move || Ok(claim(&disk, &dir))).await??;
         let access = Lock::new(Arc::new(std::mem::take(&mut config.access)));
-        let queues = Queues::new(storage, config, names, clock.now());
+        let queues = Queues::new(storage, config, dir_lock, names, clock.now());
         join_all(queues.openings()).await;
-        let (clock, dir_lock) = (Arc::new(clock), Lock::new(Some(dir_lock)));
         Ok(Self(Arc::new(Inner {
             queues,
-            clock,
+            clock: Arc::new(clock),
             access,
             calls: Arc::default(),
             forwarders: Forwarders::default(),
             leases: LiveLeases::default(),
-            dir_lock,
+            readers: Arc::default(),
         })))
     }
 
@@ -137,7 +138,7 @@ impl Agent {
         // Each queue logs its own failure, and none loses anything by it.
         let close = |opening: Opening| async { opening.await.ok()?.close().await.ok() };
         join_all(self.0.queues.openings().into_iter().map(close)).await;
-        *self.0.dir_lock.lock() = None;
+        self.0.queues.unlock();
     }
 
     pub(super) fn forwarder_board(&self) -> &Forwarders {
@@ -148,6 +149,10 @@ impl Agent {
         &self.0.leases
     }
 
+    pub(super) fn readers(&self) -> &Arc<Readers> {
+        &self.0.readers
+    }
+
     pub(super) fn config(&self) -> &AgentConfig {
         self.0.queues.config()
     }
@@ -156,7 +161,7 @@ impl Agent {
         &self.0.clock
     }
 
-    pub(super) fn storage(&self) -> &Storage {
+    pub(crate) fn storage(&self) -> &Storage {
         self.0.queues.storage()
     }
 
@@ -171,17 +176,8 @@ impl Agent {
         let opening = self.0.queues.get(name, create, self.0.clock.now())?;
         Ok(opening.await?)
     }
-}
 
-impl Service for Agent {
-    fn call(&self, path: &str, requests: Incoming) -> Reply {
-        let messages = match path {
-            SESSION_PATH => intake::serve(self.clone(), requests).boxed(),
-            READ_PATH => reading::serve(self.clone(), requests).boxed(),
-            CONTROL_PATH => control::serve(self.clone(), requests).boxed(),
-            _ => stream::iter([Err(Status::new(Code::Unimplemented, "there is no such method"))])
-                .boxed(),
-        };
+    fn reply(&self, messages: BoxStream<'static, Result<Bytes, Status>>) -> Reply {
         let open = self.0.calls.begin();
         let messages = AssertUnwindSafe(messages).catch_unwind().map(move |message| {
             let _counted_until_dropped = &open;
@@ -193,6 +189,27 @@ impl Service for Agent {
     }
 }
 
+impl Service for Agent {
+    fn call(&self, path: &str, requests: Incoming) -> Reply {
+        self.reply(match path {
+            SESSION_PATH => intake::serve(self.clone(), requests).boxed(),
+            READ_PATH => reading::serve(self.clone(), requests, Items::Messages).boxed(),
+            CONTROL_PATH => control::serve(self.clone(), requests).boxed(),
+            _ => stream::iter([Err(Status::new(Code::Unimplemented, "there is no such method"))])
+                .boxed(),
+        })
+    }
+
+    fn call_for_body(&self, path: &str, requests: Incoming) -> Reply {
+        match path {
+            READ_PATH => {
+                self.reply(reading::serve(self.clone(), requests, Items::BodyParts).boxed())
+            }
+            _ => self.call(path, requests).into_body(),
+        }
+    }
+}
+
 impl std::fmt::Debug for Agent {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Agent").field(&self.config().data_directory).finish()
@@ -200,15 +217,17 @@ impl std::fmt::Debug for Agent {
 }
 
 /// Locks the data directory, and names the queues in it.
-fn claim(storage: &Storage, dir: &Path) -> Result<(Box<dyn Send + Sync>, Vec<Name>), AgentError> {
-    let lock = storage.claim_dir(dir)?;
-    let entries = storage.list(dir)?;
-    if entries.iter().any(|entry| entry.len.is_some() && entry.name.ends_with("_info_queue")) {
+fn claim(storage: &Storage, dir: &Path) -> Result<(DirLock, Vec<Name>), AgentError> {
+    let is_v_queues = |entry: &DirEntry| entry.len.is_some() && entry.name.ends_with("_info_queue");
+    if storage.list(dir).is_ok_and(|entries| entries.iter().any(is_v_queues)) {
         return Err(AgentError::VQueueDirectory(dir.into()));
     }
+    storage.prepare_dir(dir, AGENT_LOCK)?;
+    let lock = storage.lock_dir(dir, AGENT_LOCK)?;
     let mut names = Vec::new();
-    for entry in entries {
+    for entry in storage.list(dir)? {
         match Name::new(&entry.name) {
+            _ if entry.name == AGENT_LOCK => {}
             Ok(name) if entry.len.is_none() => names.push(name),
             _ => tracing::warn!(path = ?dir.join(entry.name), "skipping what is not a queue"),
         }

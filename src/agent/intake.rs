@@ -1,7 +1,5 @@
 //! One `Session` call: admit it, hand its batches to the queue, and acknowledge them.
 
-use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
@@ -12,10 +10,10 @@ use futures::{FutureExt, StreamExt, TryFutureExt};
 
 use super::admission::Applicant;
 use super::call::{check_size, small_request};
+use super::unread::{Responses, Watched};
 use super::{Agent, AgentError, Permission};
 use crate::clock::Alarm;
 use crate::queue::{Producer, QueueError, Room};
-use crate::sync::Lock;
 use crate::transport::{Code, Inbound, Incoming, Status};
 use crate::wire::ua::{self, response::Response};
 use crate::wire::{self, Request};
@@ -24,8 +22,6 @@ use crate::wire::{self, Request};
 const HEARTBEAT: Duration = Duration::from_secs(2);
 /// A message that gets no further for this many heartbeats loses the memory that it holds.
 const MAX_STALLED_BEATS: u32 = 30;
-/// How long a client may leave a response unread while it holds room.
-const MAX_UNHEARD: Duration = Duration::from_secs(5);
 /// After this many steps the call lets others run.
 const STEPS_PER_POLL: usize = 96;
 
@@ -53,21 +49,18 @@ struct Intake {
     stopping: BoxFuture<'static, ()>,
     alarm: Alarm,
     next_beat: Option<Instant>,
-    /// When it last gave a response while it held room, if it has not been polled since.
-    unheard_since: Option<Instant>,
-    check_booked: bool,
+    /// The client has asked for points in the queue's history.
+    wants_points: bool,
+    /// The agent chose the id, so the client is not expected back after a clean close.
+    is_anonymous: bool,
 }
-
-/// A transport stops polling a call whose client reads no responses. Room that the call holds then
-/// would be lost to all others, so a timer from outside takes it away.
-struct Served(Arc<Lock<Intake>>);
 
 pub(super) fn serve(agent: Agent, requests: Incoming) -> impl Stream<Item = Result<Bytes, Status>> {
     let calls = agent.calls().clone();
     async move {
         let (intake, reply) = calls.unless_stopping(admit(agent, requests)).await?;
         Ok(stream::iter([Ok(respond(Response::Initialized(reply)))])
-            .chain(Served(Arc::new(Lock::new(intake)))))
+            .chain(Watched::new(intake.agent.clone(), intake)))
     }
     .inspect_err(|status: &Status| tracing::debug!(%status, "a session was not admitted"))
     .try_flatten_stream()
@@ -80,12 +73,15 @@ async fn admit(agent: Agent, mut requests: Incoming) -> Result<(Intake, ua::Init
         Request::parse(&first).and_then(Request::into_initialize).map_err(Status::invalid)?;
     agent.access().check(&hello.shared_secret_key, Permission::Write)?;
 
+    let (seen, is_anonymous) = (hello.seen, hello.session_id.is_empty());
     let mut random = [0; 48];
     agent.clock().fill_random(&mut random);
     let Applicant { queue, origin, claim } =
         Applicant::new(hello, agent.config().max_protocol_version, random)?;
     let queue = agent.create_queue(&queue).await?;
-    let (producer, reply) = queue.attach(origin, |standing| claim.judge(standing)).await??;
+    let (producer, mut reply) = queue.attach(origin, |standing| claim.judge(standing)).await??;
+    reply.end = seen.map(|_| queue.point_at(u64::MAX));
+    reply.diverged = seen.is_some_and(|seen| !queue.includes(seen));
     let (stopping, alarm) = (agent.stopping().boxed(), Alarm::new(agent.clock()));
     Ok((
         Intake {
@@ -96,50 +92,25 @@ async fn admit(agent: Agent, mut requests: Incoming) -> Result<(Intake, ua::Init
             stopping,
             alarm,
             next_beat: None,
-            unheard_since: None,
-            check_booked: false,
+            wants_points: seen.is_some(),
+            is_anonymous,
         },
         reply,
     ))
 }
 
-impl Stream for Served {
-    type Item = Result<Bytes, Status>;
+impl Responses for Intake {
+    const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
-    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let mut intake = self.0.lock();
-        let response = intake.poll_response(cx);
-        let holds_room = matches!(intake.step, Step::Reserving(..) | Step::Receiving { .. });
-        intake.unheard_since =
-            (response.is_ready() && holds_room).then(|| intake.agent.clock().now());
-        self.book_check(&mut intake);
-        response
-    }
-}
-
-impl Served {
-    fn book_check(&self, intake: &mut Intake) {
-        if intake.unheard_since.is_some() && !std::mem::replace(&mut intake.check_booked, true) {
-            let call = Arc::downgrade(&self.0);
-            let check = move || call.upgrade().into_iter().for_each(|call| Self(call).check());
-            intake.agent.storage().run_after(MAX_UNHEARD, Box::new(check));
-        }
+    fn holds_resources(&self) -> bool {
+        matches!(self.step, Step::Reserving(..) | Step::Receiving { .. })
     }
 
-    fn check(self) {
-        let mut intake = self.0.lock();
-        let now = intake.agent.clock().now();
-        if intake.unheard_since.take_if(|since| now - *since >= MAX_UNHEARD).is_some() {
-            intake.step =
-                Step::Finishing(Some(Status::unavailable("the responses were left unread")));
-            intake.requests = stream::empty().boxed();
-        }
-        intake.check_booked = false;
-        self.book_check(&mut intake);
+    fn while_unread(&mut self, _: Duration) {
+        self.step = Step::Finishing(Some(Status::unavailable("the responses were left unread")));
+        self.requests = stream::empty().boxed();
     }
-}
 
-impl Intake {
     fn poll_response(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Status>>> {
         if matches!(self.step, Step::Done) {
             return Poll::Ready(None);
@@ -154,10 +125,15 @@ impl Intake {
             (Poll::Pending, Step::Finishing(end)) if !self.producer.owes_ack() => end.clone(),
             (Poll::Pending, _) => return self.poll_heartbeat(cx).map(|ack| Some(Ok(ack))),
         };
+        if end.is_none() && self.is_anonymous {
+            self.producer.finish();
+        }
         self.step = Step::Done;
         Poll::Ready(end.map(Err))
     }
+}
 
+impl Intake {
     fn take_in(&mut self, cx: &mut Context<'_>) {
         if !matches!(self.step, Step::Finishing(_)) && self.stopping.poll_unpin(cx).is_ready() {
             self.step = Step::Finishing(Some(AgentError::Stopping.into()));
@@ -228,7 +204,8 @@ impl Intake {
 
     fn ack(&mut self, seq_no: u64) -> Bytes {
         self.next_beat = None;
-        respond(Response::Ack(ua::Ack { seq_no }))
+        let end = self.wants_points.then(|| self.producer.queue().point_at(u64::MAX));
+        respond(Response::Ack(ua::Ack { seq_no, end }))
     }
 }
 

@@ -12,7 +12,9 @@ mod intake;
 mod leases;
 mod queues;
 mod reading;
+mod responses;
 mod room;
+mod unread;
 
 pub use access::{Access, Denied, Permission, Principal};
 pub use config::AgentConfig;

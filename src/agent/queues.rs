@@ -2,6 +2,7 @@
 //! working, and is opened again.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
@@ -9,7 +10,7 @@ use futures::future::{BoxFuture, Shared};
 
 use super::{AgentConfig, AgentError};
 use crate::Name;
-use crate::queue::{Queue, QueueError, Storage};
+use crate::queue::{DirLock, Queue, QueueError, Storage};
 use crate::sync::Lock;
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -19,6 +20,8 @@ pub(super) type Opening = Shared<BoxFuture<'static, Result<Queue, QueueError>>>;
 pub(super) struct Queues {
     storage: Storage,
     config: AgentConfig,
+    /// `None` after the shutdown.
+    dir_lock: Lock<Option<DirLock>>,
     by_name: Lock<BTreeMap<Name, Attempt>>,
 }
 
@@ -33,10 +36,12 @@ impl Queues {
     pub(super) fn new(
         storage: Storage,
         config: AgentConfig,
+        dir_lock: DirLock,
         on_disk: Vec<Name>,
         now: Instant,
     ) -> Self {
-        let queues = Self { storage, config, by_name: Lock::default() };
+        let queues =
+            Self { storage, config, dir_lock: Lock::new(Some(dir_lock)), by_name: Lock::default() };
         let attempts =
             on_disk.into_iter().map(|name| (name.clone(), queues.attempt(&name, now, None)));
         *queues.by_name.lock() = attempts.collect();
@@ -80,6 +85,11 @@ impl Queues {
         Ok(opening)
     }
 
+    /// Frees the data directory as soon as every queue is closed. None opens after this.
+    pub(super) fn unlock(&self) {
+        *self.dir_lock.lock() = None;
+    }
+
     pub(super) fn openings(&self) -> Vec<Opening> {
         self.by_name.lock().values().map(|attempt| attempt.opening.clone()).collect()
     }
@@ -103,9 +113,11 @@ impl Queues {
     ) -> Attempt {
         let (storage, config) = (self.storage.clone(), self.config.of_queue(name));
         let dir = self.config.data_directory.join(name.as_str());
-        let is_news = earlier_failure.is_none();
+        let (is_news, lock) =
+            (earlier_failure.is_none(), self.dir_lock.lock().as_ref().map(Arc::downgrade));
         let opening = async move {
-            let opened = Queue::open_on(&storage, dir, config).await;
+            let lock = lock.and_then(|lock| lock.upgrade()).ok_or(QueueError::Closed)?;
+            let opened = Queue::open_under(lock, &storage, dir, config).await;
             if let (Err(error), true) = (&opened, is_news) {
                 tracing::error!(%error, "a queue cannot be opened; the others go on");
             }

@@ -50,10 +50,16 @@ fn trim() {
 impl Workers for Trimming {
     fn run(&self, job: Job) {
         self.threads.run(job);
+    }
+
+    /// A storage hands in all its jobs this way.
+    fn try_run(&self, job: Job) -> Result<(), Job> {
+        self.threads.try_run(job)?;
         self.had_job.store(true, Ordering::Relaxed);
         if !self.is_watching.swap(true, Ordering::Relaxed) {
             self.clone().watch();
         }
+        Ok(())
     }
 
     fn run_after(&self, delay: Duration, job: Job) {

@@ -13,7 +13,7 @@ use crate::agent::{Agent, AgentError};
 use crate::buffers::Pool;
 use crate::clock::sleep_for;
 use crate::queue::QueueError;
-use crate::wire::{BatchBuilder, Request, v1};
+use crate::wire::{BatchBuilder, v1};
 use crate::{NewRecord, Record};
 
 /// After this long, the wait for room shows as a failure.
@@ -69,14 +69,12 @@ async fn append(
     };
     let (pool, mut builder) = (Pool::default(), BatchBuilder::default());
     builder.push(1, record.timestamp(), &NewRecord::new(record.payload()), (&pool, 0));
-    let request = builder.encode(0..1, 0, &pool);
-    let Ok(Request::Data(batch)) = Request::parse(&request) else {
-        return Err(QueueError::InvalidRecord("it cannot be encoded".into()).into());
-    };
+    let batch =
+        builder.into_batch(&pool).map_err(|error| QueueError::InvalidRecord(error.to_string()))?;
 
     let queue = agent.create_queue(&source.config.dead_letter_queue).await?;
     let Ok((mut producer, ())) = queue.attach(origin, |_| Ok::<_, Infallible>((None, ()))).await?;
-    let room = producer.reserve(request.len()).await;
+    let room = producer.reserve(batch.body().len()).await;
     producer.submit(batch, room);
     poll_fn(|cx| producer.poll_ack(cx)).await?;
     Ok(())

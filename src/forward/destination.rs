@@ -24,6 +24,13 @@ pub trait Destination: Send + 'static {
     /// are offered again.
     async fn deliver(&mut self, entries: &[Entry]) -> Result<Delivery, Failure>;
 
+    /// What the next `open` needs in order to notice that the far side has lost what it has
+    /// acknowledged so far: 256 bytes at most. It is stored with each commit, and comes back as
+    /// [`Source::checkpoint`], after a restart too.
+    fn checkpoint(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
     /// Keeps the connection alive while there is nothing to send, until it fails. It is cancelled
     /// by the next record, which must change nothing.
     async fn idle(&mut self) -> Failure;
@@ -36,7 +43,7 @@ pub trait Destination: Send + 'static {
 /// that none is stored again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Standing {
-    /// It needs no offset below this.
+    /// It needs no offset below this, which is not past the end of the queue.
     pub start: u64,
     /// It has lost entries that it acknowledged, so the consumer goes back to `start`.
     pub has_lost: bool,
@@ -45,7 +52,7 @@ pub struct Standing {
 /// What became of the entries that a [`Destination`] was offered.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Delivery {
-    /// The far side has this many of the first ones.
+    /// The far side has this many of the first ones: at least one, and no more than were offered.
     Stored(usize),
     /// It can never take the first one, for this reason. No later one has been sent: the far side
     /// must not get past a record that is not yet in the dead-letter queue.

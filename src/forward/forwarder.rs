@@ -1,23 +1,27 @@
 //! The loop: read a batch, deliver it, and commit it while the next one is on its way.
 
 use std::convert::Infallible;
+use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use futures::StreamExt;
+use bytes::Bytes;
 use futures::future::{Either, join, select};
+use futures::{FutureExt, StreamExt};
 
 use super::source::Health;
 use super::{Delivery, Destination, Failure, Source, dead_letter};
 use crate::agent::{Agent, ForwarderStats};
 use crate::clock::{Backoff, sleep_for};
-use crate::queue::SeekTo;
-use crate::{Committer, Entry, Name, Queue, ReadError, Reader};
+use crate::queue::{MAX_CHECKPOINT_BYTES, SeekTo};
+use crate::{Committer, Entry, Name, ReadError, Reader};
 
 const BATCH_ENTRIES: usize = 32_768;
 const BATCH_BYTES: usize = 8 << 20;
 /// Between commits while there is more to send, so that small deliveries do not wait for syncs.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(50);
+const MAX_OWN_CHECKPOINT_BYTES: usize = 256;
+const _: () = assert!(MAX_OWN_CHECKPOINT_BYTES + size_of::<u32>() <= MAX_CHECKPOINT_BYTES);
 const DEAD_LETTER_SUFFIX: &str = "-dead-letters";
 
 /// What a [`Forwarder`] reads, and as whom.
@@ -52,7 +56,8 @@ enum Break {
 /// The consumer, and how far it may commit.
 struct Progress {
     committer: Committer,
-    uncommitted: Option<u64>,
+    /// A position, and the checkpoint that goes with it.
+    uncommitted: Option<(u64, Bytes)>,
     commit_due: Instant,
 }
 
@@ -87,14 +92,17 @@ impl<D: Destination> Forwarder<D> {
 
     async fn keep_trying(&mut self) -> Infallible {
         loop {
-            let Err(cause) = self.attempt().await;
-            self.destination.close();
+            // The panic hook has reported a panic, and the agent must outlive it.
+            let attempt = AssertUnwindSafe(self.attempt()).catch_unwind().await;
+            let Err(cause) =
+                attempt.unwrap_or_else(|_| Err(Failure::new("the destination panicked").into()));
+            let _ = std::panic::catch_unwind(AssertUnwindSafe(|| self.destination.close()));
             match cause {
                 Break::Failed(failure) => self.health.pause(&failure),
                 Break::Moved => tracing::warn!(
                     queue = %self.config.queue,
                     consumer = %self.config.consumer,
-                    "a forwarder's consumer was moved, deleted or read by another; it is opened again"
+                    "a forwarder's consumer was moved or deleted; it is opened again"
                 ),
             }
             sleep_for(&**self.agent.clock(), self.backoff.next_delay()).await;
@@ -106,8 +114,18 @@ impl<D: Destination> Forwarder<D> {
         let (mut reader, committer) = queue.consumer(&self.config.consumer).await?.into_parts();
         let unsent_from = *self.unsent_from.get_or_insert(reader.end_at_open());
         let (config, health) = (self.config.clone(), self.health.clone());
-        let source = Source::new(&queue, config, health, reader.position(), unsent_from);
+        let stored = queue.checkpoint(&self.config.consumer);
+        let checkpoint = stored.slice_ref(stored.strip_prefix(&self.tag()).unwrap_or_default());
+        let source =
+            Source::new(&queue, config, health, reader.position(), unsent_from, checkpoint);
         let far = self.destination.open(&source).await?;
+        if far.start > queue.end() {
+            Err(Failure::new(format_args!(
+                "the destination claims all before offset {}, and the queue ends at {}",
+                far.start,
+                queue.end()
+            )))?;
+        }
         if far.has_lost && far.start < reader.position() {
             let back = queue.seek_consumer(&self.config.consumer, SeekTo::Offset(far.start));
             back.await.map_err(Failure::new)?;
@@ -129,7 +147,7 @@ impl<D: Destination> Forwarder<D> {
         let mut progress = Progress { committer, uncommitted: None, commit_due };
         loop {
             let mut batch = Vec::new();
-            if reader.position() >= end_of(&queue) {
+            if reader.position() >= queue.end() {
                 progress.commit().await?;
                 self.health.resume();
                 match select(reader.next(), self.destination.idle()).await {
@@ -137,9 +155,9 @@ impl<D: Destination> Forwarder<D> {
                     Either::Right((failure, _)) => Err(failure)?,
                 }
             }
-            fill(&mut batch, &mut reader, end_of(&queue)).await?;
+            fill(&mut batch, &mut reader, queue.end()).await?;
             let known = batch.partition_point(|entry| entry.offset() < far.start);
-            progress.settle(&batch[..known]);
+            progress.settle(&batch[..known], self.checkpoint()?);
             if let Some(Entry::Gap(gap)) = batch.get_mut(known) {
                 gap.from = gap.from.max(far.start);
             }
@@ -163,29 +181,50 @@ impl<D: Destination> Forwarder<D> {
             let (committed, delivery) = join(commit, self.destination.deliver(entries)).await;
             committed?;
             let count = match (delivery?, first) {
+                (Delivery::Stored(count), _) if !(1..=entries.len()).contains(&count) => {
+                    let offered = entries.len();
+                    Err(Failure::new(format_args!(
+                        "the destination claims {count} of {offered} entries"
+                    )))?
+                }
                 (Delivery::Stored(count), _) => {
                     self.health.0.update(|stats| stats.forwarded += count as u64);
                     count
                 }
-                (Delivery::Rejected(reason), Entry::Record(record)) => {
+                (Delivery::Rejected(reason), entry) => {
+                    let record = entry.stored().ok_or_else(|| Failure::new(&reason))?;
                     dead_letter::store(&self.agent, source, record, &reason).await?;
                     1
                 }
-                (Delivery::Rejected(reason), Entry::Gap(_)) => Err(Failure::new(reason))?,
             };
             let (settled, rest) = entries.split_at(count);
-            progress.settle(settled);
+            progress.settle(settled, self.checkpoint()?);
             entries = rest;
             self.backoff.reset();
             self.health.resume();
         }
         Ok(())
     }
+
+    /// A checkpoint says nothing of another destination, so it is stored under this.
+    fn tag(&self) -> [u8; 4] {
+        crc32fast::hash(self.destination.describe().as_bytes()).to_le_bytes()
+    }
+
+    fn checkpoint(&self) -> Result<Bytes, Failure> {
+        let own = self.destination.checkpoint();
+        if own.len() > MAX_OWN_CHECKPOINT_BYTES {
+            return Err(Failure::new("the destination's checkpoint is above 256 bytes"));
+        }
+        Ok([&self.tag(), &own[..]].concat().into())
+    }
 }
 
 impl Progress {
-    fn settle(&mut self, entries: &[Entry]) {
-        self.uncommitted = entries.last().map(Entry::offset).or(self.uncommitted);
+    fn settle(&mut self, entries: &[Entry], checkpoint: Bytes) {
+        if let Some(last) = entries.last() {
+            self.uncommitted = Some((last.offset() + 1, checkpoint));
+        }
     }
 
     async fn commit_if_due(&mut self, now: Instant) -> Result<(), ReadError> {
@@ -198,7 +237,9 @@ impl Progress {
 
     async fn commit(&mut self) -> Result<(), ReadError> {
         match self.uncommitted.take() {
-            Some(offset) => self.committer.commit_through(offset).await,
+            Some((position, checkpoint)) => {
+                self.committer.commit_below(position, Some(checkpoint)).await
+            }
             None => Ok(()),
         }
     }
@@ -219,16 +260,12 @@ impl From<ReadError> for Break {
     }
 }
 
-fn end_of(queue: &Queue) -> u64 {
-    queue.reader(None).end_at_open()
-}
-
 /// Waits for the disk, but never for a record that is not there yet.
 async fn fill(batch: &mut Vec<Entry>, reader: &mut Reader, end: u64) -> Result<(), Break> {
     let mut bytes = 0;
     while reader.position() < end && batch.len() < BATCH_ENTRIES && bytes < BATCH_BYTES {
         let entry = reader.next().await.ok_or(Break::Moved)??;
-        if let Entry::Record(record) = &entry {
+        if let Some(record) = entry.stored() {
             let labels = record.meta().map(|(key, value)| key.len() + value.len());
             bytes += record.payload().len() + labels.sum::<usize>();
         }

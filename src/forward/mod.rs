@@ -30,7 +30,6 @@ pub mod nats;
 
 mod dead_letter;
 mod destination;
-mod far_mark;
 mod forwarder;
 mod source;
 mod to_agent;

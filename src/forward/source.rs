@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
 use super::{Failure, ForwardConfig};
@@ -18,7 +19,7 @@ pub struct Source {
     pub(super) config: ForwardConfig,
     /// The first offset that is not committed.
     pub(super) position: u64,
-    pub(super) has_committed: bool,
+    checkpoint: Bytes,
     pub(super) health: Health,
     pub(super) eras: Eras,
     /// One for each era.
@@ -39,13 +40,12 @@ impl Source {
         health: Health,
         position: u64,
         unsent_from: u64,
+        checkpoint: Bytes,
     ) -> Self {
         let (queue_id, eras, consumer) = (queue.id(), queue.eras().clone(), &config.consumer);
         let identities = eras.all().iter().map(|era| derive("era", era.id, consumer.as_str()));
-        let has_committed = (queue.stats().consumers.iter())
-            .any(|stats| stats.name == *consumer && stats.since_commit.is_some());
         let (identities, in_doubt) = (identities.collect(), position < unsent_from);
-        Self { config, position, has_committed, health, eras, identities, queue_id, in_doubt }
+        Self { config, position, checkpoint, health, eras, identities, queue_id, in_doubt }
     }
 
     /// The queue's name.
@@ -73,6 +73,12 @@ impl Source {
     /// Whether the far side may have an entry that the forwarder has not committed.
     pub fn is_in_doubt(&self) -> bool {
         self.in_doubt
+    }
+
+    /// What [`Destination::checkpoint`](super::Destination::checkpoint) gave at the last commit.
+    /// It is empty at first, and after the destination's description has changed.
+    pub fn checkpoint(&self) -> &[u8] {
+        &self.checkpoint
     }
 
     /// Shows a failure that the destination is getting over by itself.

@@ -8,16 +8,15 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use async_trait::async_trait;
+use futures::FutureExt;
 use futures::future::{BoxFuture, Fuse, FusedFuture};
-use futures::{FutureExt, StreamExt, TryStreamExt};
 
-use super::far_mark::FarMark;
 use super::{Delivery, Destination, Failure, Source, Standing};
 use crate::sync::Lock;
 use crate::transport::{Reply, Requests, Status, Transport};
-use crate::wire::MAX_MESSAGE_BYTES;
+use crate::wire::{GAP_CAUSE_KEY, GAP_KEY, MAX_MESSAGE_BYTES};
 use crate::{
-    Clock, Entry, NewRecord, NumberedSender, Record, SendError, Session, SessionConfig,
+    Checkpoint, Clock, Entry, NewRecord, NumberedSender, Record, SendError, Session, SessionConfig,
     SessionState,
 };
 
@@ -38,7 +37,9 @@ pub struct ToAgent<T, C> {
     clock: Arc<C>,
     config: SessionConfig,
     link: Option<Link>,
-    mark: Option<FarMark>,
+    /// After the last entry that the far agent has acknowledged. As numbers follow offsets, it
+    /// serves the ticket of any era.
+    checkpoint: Checkpoint,
 }
 
 struct Link {
@@ -64,12 +65,9 @@ struct Driver {
 
 /// A session skips a record that is too large and sends the next, which would take the far side
 /// past a record that is nowhere yet. So this learns the limit first, and holds the session to it.
-/// It also shows the responses to the mark.
 struct Measuring<T> {
     transport: Arc<T>,
     limit: Arc<Lock<Limit>>,
-    mark: Arc<Lock<FarMark>>,
-    source: Source,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -84,7 +82,14 @@ impl<T: Transport, C: Clock> ToAgent<T, C> {
     pub fn new(name: impl Into<String>, transport: T, clock: C, config: SessionConfig) -> Self {
         let (transport, clock) = (Arc::new(transport), Arc::new(clock));
         let config = SessionConfig { max_record_bytes: usize::MAX, ..config };
-        Self { name: name.into(), transport, clock, config, link: None, mark: None }
+        Self {
+            name: name.into(),
+            transport,
+            clock,
+            config,
+            link: None,
+            checkpoint: Checkpoint::default(),
+        }
     }
 
     fn link(&mut self) -> Result<&mut Link, Failure> {
@@ -106,32 +111,35 @@ impl<T: Transport, C: Clock> ToAgent<T, C> {
         config.queue.get_or_insert_with(|| source.queue().clone());
         config.meta.insert(PATH_KEY.into(), identity.clone());
         let limit = Arc::<Lock<Limit>>::default();
-        let transport = Measuring {
-            transport: self.transport.clone(),
-            limit: limit.clone(),
-            mark: Arc::default(),
-            source: source.clone(),
-        };
+        let transport = Measuring { transport: self.transport.clone(), limit: limit.clone() };
         let ticket = source.ticket_at(offset).map_err(Failure::new)?;
-        let (sender, session) = Session::with_ticket(transport, self.clock.clone(), config, ticket);
+        let (sender, session) =
+            Session::resume(transport, self.clock.clone(), config, ticket, self.checkpoint);
         let (session, reported) = (session.boxed().fuse(), Default::default());
         let driver = Driver { session, source: source.clone(), reported };
         Ok(Link { offset, outlet: Outlet { sender, identity, limit }, driver })
     }
 
-    /// The offset after the newest entry that the far agent has, or 0 if it has none from the last
-    /// committed one on. Entries go in order, so the newest era that it knows tells.
-    async fn far_end(&mut self, source: &Source) -> Result<u64, Failure> {
-        let eras = &source.eras.all()[source.eras.index_at(source.position.saturating_sub(1))..];
-        let mut era_end = u64::MAX;
+    /// Notes that the far agent has all before `end`, as of its last word on the present link.
+    fn reached(&mut self, end: u64) -> Result<(), Failure> {
+        let point = self.link()?.outlet.sender.checkpoint().unwrap_or_default().point;
+        self.checkpoint = Checkpoint { seq_no: end, point };
+        Ok(())
+    }
+
+    /// Moves the checkpoint to the newest entry that the far agent has, if that is later. Entries
+    /// go in order, so the newest era that it knows tells. It asks down to the era of `floor`.
+    async fn find_far_end(&mut self, floor: u64, source: &Source) -> Result<(), Failure> {
+        let eras = &source.eras.all()[source.eras.index_at(floor.saturating_sub(1))..];
+        let (known, mut era_end) = (self.checkpoint.seq_no, u64::MAX);
         for era in eras.iter().rev() {
-            match self.turn_to(era.first_offset, source).await? {
-                0 => era_end = era.first_offset,
-                // In the queue that this is a copy of, the era may have gone on.
-                last => return Ok(last.min(era_end)),
+            // In the queue that this is a copy of, the era may have gone on.
+            match self.turn_to(era.first_offset, source).await?.min(era_end) {
+                end if end > known => return self.reached(end),
+                _ => era_end = era.first_offset,
             }
         }
-        Ok(0)
+        Ok(())
     }
 }
 
@@ -142,13 +150,33 @@ impl<T: Transport, C: Clock> Destination for ToAgent<T, C> {
     }
 
     async fn open(&mut self, source: &Source) -> Result<Standing, Failure> {
-        let start = self.far_end(source).await?;
-        match &mut self.mark {
-            Some(mark) => mark.reset(start, source),
-            None => self.mark = Some(FarMark::first(start, source)),
+        let stored = str::from_utf8(source.checkpoint()).ok().and_then(|text| text.parse().ok());
+        let stored: Checkpoint = stored.unwrap_or_default();
+        // An agent that gives no points cannot tell a loss from a session that has expired.
+        self.checkpoint = if stored.point.end > 0 { stored } else { Checkpoint::default() };
+        self.link = None;
+        let acknowledged = self.checkpoint.seq_no;
+        let has_lost =
+            acknowledged > 0 && self.turn_to(acknowledged - 1, source).await? < acknowledged;
+        if has_lost {
+            (self.checkpoint, self.link) = (Checkpoint::default(), None);
+        } else if acknowledged > 0 {
+            self.reached(acknowledged)?;
         }
-        self.turn_to(start.max(source.position), source).await?;
-        Ok(Standing { start, has_lost: false })
+        self.find_far_end(if has_lost { 0 } else { source.position }, source).await?;
+        let start = self.checkpoint.seq_no;
+        if start < stored.seq_no && !has_lost {
+            source.warn(
+                "the far agent reports less than it acknowledged, and cannot say why. If it was \
+                 wiped or restored, seek the consumer back",
+            );
+        }
+        self.turn_to(if has_lost { start } else { start.max(source.position) }, source).await?;
+        Ok(Standing { start, has_lost })
+    }
+
+    fn checkpoint(&self) -> Vec<u8> {
+        self.checkpoint.to_string().into()
     }
 
     async fn deliver(&mut self, entries: &[Entry]) -> Result<Delivery, Failure> {
@@ -156,14 +184,16 @@ impl<T: Transport, C: Clock> Destination for ToAgent<T, C> {
             return Ok(Delivery::Stored(0));
         };
         let source = self.link()?.driver.source.clone();
-        self.turn_to(first, &source).await?;
+        if self.turn_to(first, &source).await? < self.checkpoint.seq_no {
+            return Err(Failure::new(SendError::Diverged));
+        }
         let is_of_era =
             |entry: &Entry| source.identity_at(entry.offset()) == source.identity_at(first);
         let Link { outlet, driver, .. } = self.link()?;
         let entries = &entries[..entries.partition_point(is_of_era)];
         let delivery = driver.drive(outlet, outlet.send(entries)).await?;
-        if let Delivery::Stored(count) = delivery {
-            self.mark = entries[..count].last().map(|last| FarMark(last.offset() + 1));
+        if let Delivery::Stored(count @ 1..) = delivery {
+            self.reached(entries[count - 1].offset() + 1)?;
         }
         Ok(delivery)
     }
@@ -190,8 +220,8 @@ impl Outlet {
         for entry in entries {
             let (path, range);
             let mut meta = Vec::with_capacity(8);
-            let record = match entry {
-                Entry::Record(record) => {
+            let record = match (entry.stored(), entry) {
+                (Some(record), _) => {
                     meta.extend(record.meta());
                     match record.meta_value(PATH_KEY) {
                         Some(passed) if passed.contains(&self.identity) && fed > 0 => break,
@@ -208,9 +238,11 @@ impl Outlet {
                     }
                     NewRecord::new(record.payload()).with_timestamp(record.timestamp())
                 }
-                Entry::Gap(gap) => {
-                    range = format!("{}-{}", gap.from, gap.to);
-                    meta.extend([("_gap", &*range), ("_gap_cause", gap.cause.as_str())]);
+                (None, entry) => {
+                    if let Entry::Gap(gap) = entry {
+                        range = format!("{}-{}", gap.from, gap.to);
+                        meta.extend([(GAP_KEY, &*range), (GAP_CAUSE_KEY, gap.cause.as_str())]);
+                    }
                     NewRecord::new("")
                 }
             };
@@ -255,7 +287,8 @@ impl Driver {
                 return Poll::Ready(outcome.map_err(Failure::new));
             }
             if self.session.is_terminated() {
-                return Poll::Ready(Err(Failure::new("another producer has this forwarder's id")));
+                let ended = outlet.sender.ending().unwrap_or(SendError::Closed);
+                return Poll::Ready(Err(Failure::new(ended)));
             }
             self.report(&outlet.sender);
             Poll::Pending
@@ -281,12 +314,7 @@ impl Driver {
 #[async_trait]
 impl<T: Transport> Transport for Measuring<T> {
     async fn call(&self, path: &'static str, requests: Requests) -> Result<Reply, Status> {
-        let mut reply = self.transport.call(path, requests).await?;
-        let (mark, source) = (self.mark.clone(), self.source.clone());
-        reply.messages = reply
-            .messages
-            .inspect_ok(move |response| mark.lock().observe(response, &source))
-            .boxed();
+        let reply = self.transport.call(path, requests).await?;
         let bytes = reply.max_request_size.unwrap_or(STOCK_REQUEST_LIMIT);
         let mut limit = self.limit.lock();
         limit.has_changed |= *limit.bytes.get_or_insert(bytes) != bytes;

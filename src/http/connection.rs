@@ -6,13 +6,15 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use axum::Router;
+use axum::{Extension, Router};
 use hyper::server::conn::http1::Builder;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::timeout;
+use tower::Layer;
 
+use super::hang_up::Lookahead;
 use super::request::unless;
 use super::routes::Api;
 use crate::Sleep;
@@ -35,6 +37,7 @@ struct Impatient<'a> {
     io: &'a mut Box<dyn Io>,
     api: &'a Api,
     stall: Option<Stall>,
+    lookahead: Lookahead,
 }
 
 struct Stall {
@@ -46,15 +49,18 @@ struct Stall {
 pub(super) async fn serve(mut io: Box<dyn Io>, router: Router, api: &Api) -> io::Result<()> {
     let agent = &api.agent;
     {
-        let socket = TokioIo::new(Impatient { io: &mut io, api, stall: None });
+        let (lookahead, hang_up) = Lookahead::new();
+        let socket = TokioIo::new(Impatient { io: &mut io, api, stall: None, lookahead });
+        let service = TowerToHyperService::new(Extension(hang_up).layer(router));
         let mut connection = pin!(
             Builder::new()
                 .timer(TokioTimer::new())
                 .header_read_timeout(IDLE_TIMEOUT)
+                .half_close(true)
                 .max_buf_size(BUFFER_BYTES)
                 // Otherwise a reply may be copied, and so leave the memory budget.
                 .writev(true)
-                .serve_connection(socket, TowerToHyperService::new(router))
+                .serve_connection(socket, service)
         );
         let Some(ended) = unless(agent.stopping(), connection.as_mut()).await else {
             connection.as_mut().graceful_shutdown();
@@ -110,7 +116,8 @@ impl AsyncRead for Impatient<'_> {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_read(cx, buffer)
+        let Self { io, lookahead, .. } = &mut *self;
+        lookahead.poll_read(Pin::new(io), cx, buffer)
     }
 }
 
@@ -131,7 +138,10 @@ impl AsyncWrite for Impatient<'_> {
         self.watch(cx, |io, cx| io.poll_write_vectored(cx, parts))
     }
 
+    /// hyper flushes each time that it is polled, which makes this the place to look ahead.
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let Self { io, lookahead, .. } = &mut *self;
+        lookahead.peek(Pin::new(io), cx);
         self.watch(cx, |io, cx| io.poll_flush(cx))
     }
 

@@ -91,10 +91,11 @@ impl From<QueueError> for ApiError {
                 StatusCode::BAD_REQUEST
             }
             QueueError::Limit { .. } => StatusCode::INSUFFICIENT_STORAGE,
-            QueueError::TakenOver => {
+            QueueError::Held { .. } => StatusCode::CONFLICT,
+            QueueError::TakenOver | QueueError::NotDelivered { .. } => {
                 return Self::new(
                     StatusCode::CONFLICT,
-                    "the consumer was moved or deleted, and no reply since has held that offset: poll again",
+                    "no reply has held that offset since the consumer was made, moved or restored: poll again",
                 );
             }
             QueueError::NumberTooHigh { expected } => {

@@ -11,7 +11,7 @@ use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visit
 use serde_json::value::RawValue;
 
 use super::individual::Individual;
-use crate::{Entry, Gap, Record};
+use crate::{Entry, Record};
 
 /// Common parsers refuse 128 levels, and one deep value would cost them the whole reply.
 const MAX_OBJECT_DEPTH: usize = 100;
@@ -35,9 +35,14 @@ pub(crate) fn write_message(out: &mut impl Write, entry: &Entry) -> io::Result<(
     put(out, r#"{"offset":"#, &entry.offset())?;
     match entry {
         Entry::Record(record) => write_record(out, record)?,
-        Entry::Gap(Gap { from, to, cause }) => {
-            let value = serde_json::json!({"from": from, "to": to, "cause": cause.as_str()});
+        Entry::Gap(gap) => {
+            let mut value =
+                serde_json::json!({"from": gap.from, "to": gap.to, "cause": gap.cause.as_str()});
+            if let Some(detail) = gap.detail() {
+                value["detail"] = detail.into();
+            }
             put(out, r#","msg_type":"gap","value":"#, &value)?;
+            gap.report().into_iter().try_for_each(|report| write_origin(out, report))?;
         }
     }
     out.write_all(b"}")
@@ -54,6 +59,10 @@ fn write_record(out: &mut impl Write, record: &Record) -> io::Result<()> {
         out.write_all(br#","raw_bytes":"#)?;
         write_base64(out, record.payload())?;
     }
+    write_origin(out, record)
+}
+
+fn write_origin(out: &mut impl Write, record: &Record) -> io::Result<()> {
     put(out, r#","timestamp":"#, &record.timestamp())?;
     out.write_all(br#","meta":{"#)?;
     for (index, (key, value)) in record.meta().enumerate() {

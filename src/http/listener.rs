@@ -1,11 +1,12 @@
 //! Accepts connections until the agent stops.
 
 use std::io;
+use std::pin::pin;
 use std::time::Duration;
 
 use futures::StreamExt;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::guard::Hosts;
 use super::request::unless;
@@ -13,12 +14,10 @@ use super::{connection, routes};
 use crate::agent::Agent;
 #[cfg(feature = "tls")]
 use crate::transports::ServerTls;
+use crate::transports::net::arrivals::{MAX_CONNECTIONS, arrivals};
 use crate::transports::tonic::TokioClock;
-use crate::transports::{Address, Bound, Runtime};
+use crate::transports::{Address, Bound};
 
-/// Further ones wait in the backlog.
-const MAX_CONNECTIONS: usize = 8192;
-const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 /// How long a shutdown waits for clients to take their last answers.
 const SHUTDOWN_GRACE: Duration = Duration::from_millis(1500);
 
@@ -82,25 +81,13 @@ impl HttpListener {
         let router = routes::router(api.clone());
         let mut connections = JoinSet::new();
         let accepting = async {
-            let (mut incoming, mut is_news) = (TokioClock.incoming(self.socket)?, true);
-            while let Some(accepted) = incoming.next().await {
-                let arrival = match accepted {
-                    Ok(arrival) => arrival,
-                    // Mostly a lack of descriptors, which passes when a connection ends.
-                    Err(error) => {
-                        if std::mem::take(&mut is_news) {
-                            tracing::warn!(%address, %error, "cannot accept a connection");
-                        }
-                        sleep(PAUSE_AFTER_ERROR).await;
-                        continue;
-                    }
-                };
-                is_news = true;
+            let mut incoming = pin!(arrivals(&TokioClock, self.socket, &address)?);
+            while let Some((arrival, counted)) = incoming.next().await {
                 #[cfg(feature = "tls")]
                 let tls = self.tls.clone();
                 let (router, api) = (router.clone(), api.clone());
                 connections.spawn(async move {
-                    let io = arrival.0;
+                    let (io, _until_it_ends) = (arrival.0, counted);
                     #[cfg(feature = "tls")]
                     let io = match tls {
                         Some(tls) => tls.accept(io, arrival.1, b"http/1.1", &TokioClock).await?,

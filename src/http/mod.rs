@@ -16,6 +16,7 @@ mod budget;
 mod connection;
 mod error;
 mod guard;
+mod hang_up;
 mod individual;
 pub(crate) mod json;
 mod listener;

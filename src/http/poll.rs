@@ -4,20 +4,25 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use axum::Extension;
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::IntoResponse;
 use futures::FutureExt;
 
 use super::error::{ApiError, JSON, Reply};
+use super::hang_up::HangUp;
 use super::replies::Messages;
 use super::request::{ConsumerPath, Parameters, refuse_body, unless};
 use super::routes::Api;
 use crate::clock::sleep_for;
+use crate::queue::Poller;
 
 const MAX_MESSAGES: usize = 10_000;
 const DEFAULT_WAIT_MS: u64 = 1000;
 const MAX_WAIT_MS: u64 = 30_000;
+/// For a stream whose client has just left, which the agent may not have noticed yet.
+const HANDOVER: Duration = Duration::from_millis(500);
 
 struct Wanted {
     max_messages: usize,
@@ -27,6 +32,7 @@ struct Wanted {
 
 pub(super) async fn poll(
     State(api): State<Arc<Api>>,
+    Extension(hang_up): Extension<HangUp>,
     path: ConsumerPath,
     mut parameters: Parameters,
     body: Body,
@@ -42,7 +48,7 @@ pub(super) async fn poll(
         return Err(ApiError::invalid(format_args!("max_messages goes from 1 to {MAX_MESSAGES}")));
     }
     let (started, ConsumerPath { queue, consumer }) = (Instant::now(), &path);
-    let outcome = next_messages(&api, &path, wanted).await;
+    let outcome = next_messages(&api, &path, wanted, hang_up).await;
     let elapsed_ms = started.elapsed().as_millis();
     match outcome {
         Ok(Some(Messages { body, count, .. })) => {
@@ -68,12 +74,14 @@ async fn next_messages(
     api: &Api,
     path: &ConsumerPath,
     wanted: Wanted,
+    hang_up: HangUp,
 ) -> Result<Option<Messages>, ApiError> {
-    let queue = api.agent.queue(&path.queue).await?;
-    let poller = queue.begin_poll(&path.consumer).await?;
+    let poller = once_free(api.agent.begin_poll(&path.queue, &path.consumer).await?).await;
+    let queue = poller.queue();
     let timeout = async {
+        // A client that may have left must not be given, and so commit, records that come later.
         if !wanted.wait.is_zero() {
-            sleep_for(&**api.agent.clock(), wanted.wait).await;
+            unless(hang_up.heard(), sleep_for(&**api.agent.clock(), wanted.wait)).await;
         }
     };
     let mut timeout = pin!(unless(api.agent.stopping(), timeout));
@@ -84,7 +92,7 @@ async fn next_messages(
                 return Ok(None);
             };
             let place = place?;
-            let messages = api.replies.build(&queue, place.position, wanted.max_messages).await?;
+            let messages = api.replies.build(queue, place.position, wanted.max_messages).await?;
             let stands = match wanted.auto_commit {
                 true => poller.take(place, messages.end).await?,
                 false => poller.offer(place, messages.end).await?,
@@ -110,9 +118,14 @@ pub(super) async fn commit(
     refuse_body(body, "offset goes in the query, as in commit?offset=3").await?;
     let offset = parameters.take("offset")?;
     parameters.refuse_others()?;
-    let poller = api.agent.queue(&path.queue).await?.poller(&path.consumer)?;
+    let poller = once_free(api.agent.poller(&path.queue, &path.consumer).await?).await;
     match offset {
         Some(offset) => Ok(poller.commit_through(offset).await?),
         None => Ok(poller.commit_offered().await?),
     }
+}
+
+async fn once_free(poller: Poller) -> Poller {
+    let _ = tokio::time::timeout(HANDOVER, poller.wait_until_free()).await;
+    poller
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::Extension;
 use axum::body::{Body, HttpBody};
 use axum::extract::State;
-use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE, TRANSFER_ENCODING};
 use axum::http::{HeaderMap, StatusCode};
 use futures::TryStreamExt;
 use serde_json::json;
@@ -15,12 +15,13 @@ use tokio::time::timeout;
 use super::budget::BodyMemory;
 use super::connection::STALL_TIMEOUT;
 use super::error::{ApiError, Reply, json};
+use super::hang_up::HangUp;
 use super::request::{Parameters, QueuePath, aside, unless};
 use super::routes::Api;
 use crate::agent::{Agent, AgentError, Principal};
 use crate::clock::sleep_for;
-use crate::queue::Condition;
-use crate::{Name, NewRecord, Queue, lines};
+use crate::queue::{Appended, Condition};
+use crate::{Loss, Name, NewRecord, Queue, lines};
 
 /// The last is what curl sends unless it is told otherwise.
 const LINE_TYPES: [&str; 3] =
@@ -31,15 +32,25 @@ const MAX_PRODUCER_BYTES: usize = 256;
 const SMALL_BODY_BYTES: usize = 16 << 10;
 /// How long a push waits for a queue that cannot store.
 const FULL_QUEUE_PATIENCE: Duration = Duration::from_secs(30);
-/// For a write that is under way when the agent stops.
-const LAST_WRITE: Duration = Duration::from_secs(1);
+/// The same once its client has closed its side, and so may be sending it again.
+const HANG_UP_PATIENCE: Duration = Duration::from_millis(10);
 
 struct Numbering {
     producer: String,
     first: u64,
 }
 
+/// Where a push goes, and who waits for it.
+struct Target<'a> {
+    agent: &'a Agent,
+    name: &'a Name,
+    queue: &'a Queue,
+    numbering: Option<Numbering>,
+    hang_up: HangUp,
+}
+
 /// The records of a body.
+#[derive(Clone)]
 struct Records<'a> {
     rest: Option<&'a [u8]>,
     by_line: bool,
@@ -49,19 +60,22 @@ struct Records<'a> {
 pub(super) async fn push(
     State(api): State<Arc<Api>>,
     Extension(principal): Extension<Principal>,
+    Extension(hang_up): Extension<HangUp>,
     QueuePath(name): QueuePath,
     mut parameters: Parameters,
     headers: HeaderMap,
     body: Body,
 ) -> Reply {
     let numbering = Numbering::parse(&mut parameters, principal)?;
-    let meta = match parameters.take::<String>("msg_type")?.as_deref() {
-        None | Some("string") => &[],
-        Some("object") => OBJECT,
-        Some(_) => return Err(ApiError::invalid("msg_type is string or object")),
+    let (meta, is_loss) = match parameters.take::<String>("msg_type")?.as_deref() {
+        None | Some("string") => (&[][..], false),
+        Some("object") => (OBJECT, false),
+        Some("gap") => (&[][..], true),
+        Some(_) => return Err(ApiError::invalid("msg_type is string, object or gap")),
     };
     parameters.refuse_others()?;
-    let by_line = is_by_line(&headers)?;
+    refuse_codings(&headers)?;
+    let by_line = is_by_line(&headers);
     let limit =
         api.agent.max_message_size().saturating_sub(NewRecord::new("").with_meta(meta).size());
     check_size(body.size_hint().lower().try_into().unwrap_or(usize::MAX), limit)?;
@@ -75,20 +89,52 @@ pub(super) async fn push(
     }
     let start = if by_line { lines::bom_len(&body) } else { 0 };
     let has_content = !body.is_empty() || headers.contains_key(CONTENT_TYPE);
-    let records = Records { rest: has_content.then(|| &body[start..]), by_line, meta };
-    let append = async {
-        match &numbering {
-            Some(Numbering { producer, first }) => queue.append_as(producer, *first, records).await,
-            None => queue.append(records).await,
-        }
+    let target = Target { agent: &api.agent, name: &name, queue: &queue, numbering, hang_up };
+    let appended = if is_loss {
+        let detail =
+            str::from_utf8(&body[start..]).map(str::trim).ok().filter(|text| !text.is_empty());
+        let detail = detail.ok_or_else(|| {
+            ApiError::invalid("the body of a gap is text that says what was lost")
+        })?;
+        target.store([NewRecord::from(&Loss::new(detail))].into_iter()).await?
+    } else {
+        target.store(Records { rest: has_content.then(|| &body[start..]), by_line, meta }).await?
     };
-    let Some(appended) = unless(out_of_patience(&api.agent, &queue), append).await else {
-        let warning = queue.stats().warning().filter(|_| queue.condition() != Condition::Ready);
-        let cause = warning.unwrap_or_else(|| AgentError::Stopping.to_string());
-        return Err(ApiError::unavailable(format_args!("queue {name}: {cause}")));
-    };
-    let appended = appended?;
     Ok(json(json!({"stored": appended.stored, "duplicates": appended.duplicates})))
+}
+
+impl Target<'_> {
+    /// All the records or none. It gives up only while nothing of them has reached the writer.
+    async fn store<'a>(
+        &self,
+        records: impl Iterator<Item = NewRecord<'a>> + Clone,
+    ) -> Result<Appended, ApiError> {
+        let Self { name, queue, .. } = self;
+        let numbering = self.numbering.as_ref().map(|it| (it.producer.as_str(), it.first));
+        let Some(admitted) = unless(self.out_of_patience(), queue.admit(numbering, records)).await
+        else {
+            let warning = queue.stats().warning().filter(|_| queue.condition() != Condition::Ready);
+            let cause = warning.unwrap_or_else(|| AgentError::Stopping.to_string());
+            return Err(ApiError::unavailable(format_args!("queue {name}: {cause}")));
+        };
+        Ok(admitted?.store().await?)
+    }
+
+    /// A push to a slow disk may take any time, as long as the queue can store.
+    async fn out_of_patience(&self) {
+        let stalled = async {
+            loop {
+                let waited = sleep_for(&**self.agent.clock(), FULL_QUEUE_PATIENCE);
+                if unless(self.hang_up.clone().heard(), waited).await.is_none() {
+                    tokio::time::sleep(HANG_UP_PATIENCE).await;
+                }
+                if self.queue.condition() != Condition::Ready {
+                    break;
+                }
+            }
+        };
+        unless(self.agent.stopping(), stalled).await;
+    }
 }
 
 impl Numbering {
@@ -130,15 +176,35 @@ impl<'a> Iterator for Records<'a> {
     }
 }
 
-fn is_by_line(headers: &HeaderMap) -> Result<bool, ApiError> {
-    // Cutting compressed bytes into lines would store noise, and answer 200.
-    if headers.get(CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
-        let error = "a body with a Content-Encoding is not accepted: send it uncompressed";
-        return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, error));
+/// Storing compressed bytes as they came would store noise, and answer 200.
+fn refuse_codings(headers: &HeaderMap) -> Result<(), ApiError> {
+    let checks = [
+        (CONTENT_ENCODING, "identity", StatusCode::UNSUPPORTED_MEDIA_TYPE),
+        (TRANSFER_ENCODING, "chunked", StatusCode::NOT_IMPLEMENTED),
+    ];
+    for (header, plain, status) in checks {
+        let lines = headers.get_all(&header).into_iter();
+        let mut codings = lines
+            .flat_map(|line| line.as_bytes().split(|&byte| byte == b','))
+            .map(<[u8]>::trim_ascii);
+        if codings
+            .any(|coding| !coding.is_empty() && !coding.eq_ignore_ascii_case(plain.as_bytes()))
+        {
+            return Err(ApiError::new(
+                status,
+                format_args!(
+                    "a {header} other than {plain} is not accepted: send the body uncompressed"
+                ),
+            ));
+        }
     }
+    Ok(())
+}
+
+fn is_by_line(headers: &HeaderMap) -> bool {
     let given = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let media_type = given.split(';').next().unwrap_or_default().trim();
-    Ok(LINE_TYPES.iter().any(|known| known.eq_ignore_ascii_case(media_type)))
+    LINE_TYPES.iter().any(|known| known.eq_ignore_ascii_case(media_type))
 }
 
 fn check_size(len: usize, limit: usize) -> Result<(), ApiError> {
@@ -188,19 +254,4 @@ fn from_utf16(body: &[u8]) -> Result<Vec<u8>, ApiError> {
             "the body starts like UTF-16, and is not: send bytes as application/octet-stream",
         )
     })
-}
-
-/// A large push to a slow disk may take any time, as long as the queue can store.
-async fn out_of_patience(agent: &Agent, queue: &Queue) {
-    let stalled = async {
-        loop {
-            sleep_for(&**agent.clock(), FULL_QUEUE_PATIENCE).await;
-            if queue.condition() != Condition::Ready {
-                break;
-            }
-        }
-    };
-    if unless(agent.stopping(), stalled).await.is_none() {
-        tokio::time::sleep(LAST_WRITE).await;
-    }
 }

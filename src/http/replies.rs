@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::threads::park::wait;
 use bytes::Bytes;
-use futures::executor::block_on;
-use futures::{FutureExt, StreamExt};
+use futures::StreamExt;
 
 use super::budget::{Budget, Grant, shrink};
 use super::error::ApiError;
@@ -108,15 +108,12 @@ impl Replies {
                 let mut reader = replies.reader(&queue, from);
                 let attempt = body.fill(room, &mut reader, end, max_messages)?;
                 // In any other case the reader has failed, passed an entry or nothing left.
-                if let Attempt::Built(built) = &attempt
-                    && built.count == max_messages
-                    && built.end < end
-                {
-                    replies.keep_warm(reader);
-                }
-                Ok(attempt)
+                let has_more = matches!(&attempt, Attempt::Built(built) if built.count == max_messages && built.end < end);
+                Ok((attempt, has_more.then_some(reader)))
             };
-            match aside(attempt).await? {
+            let (attempt, reader) = aside(attempt).await?;
+            reader.into_iter().for_each(|reader| self.clone().keep_warm(reader));
+            match attempt {
                 Attempt::Built(messages) => return Ok(messages),
                 Attempt::Needs(room) => reserved = Some((self.budget.take(room).await?, room)),
             }
@@ -165,7 +162,7 @@ impl Body {
     ) -> Result<Attempt, ApiError> {
         let (mut count, mut end) = (0, reader.position());
         while count < max_messages && end < queue_end {
-            let next = reader.next().now_or_never().unwrap_or_else(|| block_on(reader.next()));
+            let next = wait(reader.next());
             let entry = match next {
                 Some(Ok(entry)) => entry,
                 // The next poll meets the failure first, and reports it.

@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::pin::pin;
 use std::str::FromStr;
+use std::sync::LazyLock;
 
 use axum::body::{Body, to_bytes};
 use axum::extract::{FromRequestParts, Path, Query};
 use axum::http::request::Parts;
+use futures::channel::oneshot;
 use futures::future::{Either, select};
 use tokio::time::timeout;
 
 use super::connection::STALL_TIMEOUT;
 use super::error::ApiError;
-use crate::Name;
+use crate::{Name, Threads, Workers};
 
 /// Room for `{}` or `null`, and space around it.
 const MAX_BLANK_BODY_BYTES: usize = 256;
@@ -109,5 +111,11 @@ pub(super) async fn unless<T>(end: impl Future, work: impl Future<Output = T>) -
 pub(super) async fn aside<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
 ) -> Result<T, ApiError> {
-    tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)?
+    static THREADS: LazyLock<Threads> = LazyLock::new(Threads::default);
+    let (done, result) = oneshot::channel();
+    // When no thread can be started, delaying other requests is better than failing this one.
+    if let Err(job) = THREADS.try_run(Box::new(move || drop(done.send(work())))) {
+        job();
+    }
+    result.await.map_err(|_| ApiError::internal("its work panicked"))?
 }

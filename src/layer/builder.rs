@@ -20,7 +20,7 @@ pub enum WhenFull {
     /// Where that could never end, the event is dropped after 3 s without progress: on a thread
     /// that panics or also runs an agent, and while the session's own thread is blocked.
     Wait,
-    /// It is dropped and counted. Once there is room, a record says how many were.
+    /// It is dropped and counted. Once there is room, a gap says how many were.
     Drop,
 }
 

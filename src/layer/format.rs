@@ -5,12 +5,11 @@
 use std::sync::Arc;
 use std::{fmt, io};
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Subscriber};
 use tracing_subscriber::field::RecordFields;
 use tracing_subscriber::fmt::format::{Format, Json, JsonFields, Writer};
-use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, FormattedFields};
 use tracing_subscriber::layer::Context;
 use tracing_subscriber::registry::LookupSpan;
@@ -95,14 +94,4 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> FormatEvent<S, JsonFields> for Ship
         }
         Ok(())
     }
-}
-
-/// The record that tells of dropped events, shaped like an event.
-pub(super) fn drop_report(dropped: u64) -> String {
-    let mut timestamp = String::new();
-    // Writing to a string cannot fail.
-    let _ = SystemTime.format_time(&mut Writer::new(&mut timestamp));
-    let fields = json!({ "message": "events were dropped", "dropped": dropped });
-    json!({ "timestamp": timestamp, "level": "WARN", "fields": fields, "target": "ackline::layer" })
-        .to_string()
 }

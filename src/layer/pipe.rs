@@ -11,7 +11,6 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 use futures::task::AtomicWaker;
 
-use super::format::drop_report;
 use super::patience::Patience;
 use super::{Undelivered, WhenFull};
 use crate::session::blocking::run_on_thread;
@@ -21,7 +20,8 @@ use crate::threads::own::as_own_work;
 use crate::threads::park::wait_for;
 use crate::transport::Transport;
 use crate::{
-    Clock, Receipt, SendError, Sender, Session, SessionConfig, SessionState, Stall, TryFeedError,
+    Clock, Loss, Receipt, SendError, Sender, Session, SessionConfig, SessionState, Stall,
+    TryFeedError,
 };
 
 /// How long after its deadline a session may take to say that it has ended.
@@ -159,7 +159,7 @@ impl Pipe {
         if untold == 0 {
             return;
         }
-        match self.sender.try_feed(drop_report(untold)) {
+        match self.sender.try_feed(&Loss::new(&detail(untold))) {
             Ok(receipt) => {
                 *reports = Reports { told: reports.told + untold, latest: Some(receipt) }
             }
@@ -191,7 +191,7 @@ impl Pipe {
         let dropped = self.turned_away.load(SeqCst) + rejected;
         let untold = dropped.saturating_sub(std::mem::replace(&mut reports.told, u64::MAX));
         drop(reports);
-        let tell = || wait_for(timeout, pin!(self.sender.feed(drop_report(untold))));
+        let tell = || wait_for(timeout, pin!(self.sender.feed(&Loss::new(&detail(untold)))));
         let is_told = untold == 0 || matches!(tell(), Some(Ok(_)));
 
         let (state, left) = (self.sender.state(), timeout.saturating_sub(started.elapsed()));
@@ -210,6 +210,10 @@ impl Pipe {
         }
         Err(Undelivered { unconfirmed, dropped, cause })
     }
+}
+
+fn detail(dropped: u64) -> String {
+    format!("events dropped by the tracing layer: {dropped}")
 }
 
 /// Unlike `eprintln`, it survives a closed standard error.

@@ -8,7 +8,7 @@ use futures::channel::oneshot;
 
 use super::QueueError;
 use super::frame::Body;
-use super::ledger::{MAX_PRODUCERS, Mark, ProducerKey};
+use super::ledger::{Mark, ProducerKey};
 use super::producer::{Room, Seat};
 use super::writer::Writer;
 use crate::wire::{Batch, stored};
@@ -22,8 +22,16 @@ pub struct Appended {
     pub duplicates: u64,
 }
 
+impl std::ops::AddAssign for Appended {
+    fn add_assign(&mut self, other: Self) {
+        self.stored += other.stored;
+        self.duplicates += other.duplicates;
+    }
+}
+
 pub(super) struct Append {
-    pub(super) batch: Batch,
+    /// All or none of them are stored.
+    pub(super) batches: Vec<Batch>,
     /// An encoded `Origin`.
     pub(super) origin: Bytes,
     pub(super) source: Source,
@@ -61,7 +69,7 @@ impl Writer {
         let written = if draft.frames.is_empty() { Ok(()) } else { self.write(draft.frames) };
         match written {
             Ok(()) => {
-                self.marks.extend(draft.marks);
+                draft.marks.into_iter().for_each(|(key, mark)| self.marks.insert(key, mark));
                 accepted.into_iter().for_each(|(source, outcome)| self.confirm(source, outcome));
             }
             Err(error) => accepted.into_iter().for_each(|(source, _)| source.fail(error.clone())),
@@ -70,7 +78,25 @@ impl Writer {
     }
 
     fn stage(&self, draft: &mut Draft, append: &Append) -> Result<Appended, QueueError> {
-        let batch = &append.batch;
+        let (mut total, start) = (Appended::default(), draft.frames.len());
+        for batch in &append.batches {
+            // Only the first can fail: the numbers of the others follow it without a gap.
+            total += self.stage_batch(draft, append, batch)?;
+        }
+        for frame in draft.frames[start..].iter_mut().rev().skip(1) {
+            if let Body::Records { records, .. } = frame {
+                records.continues = true;
+            }
+        }
+        Ok(total)
+    }
+
+    fn stage_batch(
+        &self,
+        draft: &mut Draft,
+        append: &Append,
+        batch: &Batch,
+    ) -> Result<Appended, QueueError> {
         let (key, token) = match &append.source {
             Source::Session(seat) => (Some(seat.key_if_open()?), seat.token),
             Source::Caller(key, _) => (key.as_ref(), None),
@@ -88,28 +114,33 @@ impl Writer {
             skip = batch.count_through(last);
             if skip < batch.count() {
                 let last_seq_no = batch.last_seq_no();
-                let next = Mark { last_seq_no, token, active_at_ms: draft.uptime_ms };
+                let next =
+                    Mark { last_seq_no, token, active_at_ms: draft.uptime_ms, is_finished: false };
                 mark = Some(next.stored(key));
                 draft.marks.insert(key.clone(), next);
             }
         }
         let count = batch.count() - skip;
         if count > 0 {
-            let (origin, batch) = (append.origin.clone(), batch.body().clone());
-            let (received_at, era) = (draft.received_at, self.shared.eras.present_id());
-            let records = stored::Records { mark, skip, received_at, origin, batch, era };
+            let records = stored::Records {
+                mark,
+                skip,
+                received_at: draft.received_at,
+                origin: append.origin.clone(),
+                batch: batch.body().clone(),
+                era: self.shared.eras.present_id(),
+                losses: batch.count_losses(skip),
+                continues: false,
+            };
             draft.frames.push(Body::Records { records, count });
         }
         Ok(Appended { stored: count.into(), duplicates: skip.into() })
     }
 
+    /// The limit is met only while the disk fails, or while that many have a call open.
     pub(super) fn check_producer_limit(&self) -> Result<(), QueueError> {
-        let what = "remembered sessions in a queue (lower session_retention)";
-        if self.marks.len() < MAX_PRODUCERS {
-            Ok(())
-        } else {
-            Err(QueueError::Limit { what, limit: MAX_PRODUCERS })
-        }
+        let (what, limit) = ("remembered sessions in a queue", self.shared.config.max_sessions);
+        if self.marks.len() < limit { Ok(()) } else { Err(QueueError::Limit { what, limit }) }
     }
 
     fn confirm(&self, source: Source, outcome: Appended) {

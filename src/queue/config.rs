@@ -17,6 +17,9 @@ pub struct QueueConfig {
     pub max_record_size: usize,
     /// How long an idle producer is remembered, counting only while the queue is open: 7 days.
     pub session_retention: Duration,
+    /// How many producers are remembered: 1,000,000. Beyond that, the longest idle are forgotten.
+    /// Sessions that had no id of their own and closed cleanly take a sixteenth of this at most.
+    pub max_sessions: usize,
 }
 
 /// What a queue does when it has no room.
@@ -37,6 +40,7 @@ impl Default for QueueConfig {
             min_free_space: 256 << 20,
             max_record_size: 16 << 20,
             session_retention: Duration::from_secs(7 * 86_400),
+            max_sessions: 1_000_000,
         }
     }
 }

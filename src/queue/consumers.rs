@@ -4,10 +4,10 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::{StreamExt, TryStreamExt};
+use bytes::Bytes;
 
-use super::cursor::{self, Cursor};
-use super::read::{PieceStream, pieces};
+use super::cursor::{self, Cursor, POLLS};
+use super::read::Subscription;
 use super::shared::Shared;
 use super::writer::Writer;
 use super::{Condition, Queue, QueueError};
@@ -55,16 +55,16 @@ impl Queue {
     /// If it is cancelled, the consumer may have been made and an older stream taken over.
     pub async fn consumer(&self, name: impl AsRef<str>) -> Result<Consumer, ReadError> {
         let name = Name::new(name)?;
-        let (opened, stream) = self.read_as(&name, None, None).await?;
+        let (opened, subscription) = self.read_as(&name, None, None).await?;
         let commit =
             LocalCommit { queue: self.clone(), name, lease: opened.lease.unwrap_or_default() };
-        Ok(Consumer::new(Reader::new(&opened, stream.err_into().boxed()), commit))
+        Ok(Consumer::new(subscription.into_reader(&opened), commit))
     }
 
     /// Reads from an offset, or from the oldest record, and leaves no trace.
     pub fn reader(&self, from: Option<u64>) -> Reader {
-        let (opened, stream) = self.read(from);
-        Reader::new(&opened, stream.err_into().boxed())
+        let (opened, subscription) = self.read(from);
+        subscription.into_reader(&opened)
     }
 
     /// Moves a consumer durably, in either direction, and returns its new position. Its live
@@ -79,7 +79,8 @@ impl Queue {
                 SeekTo::Offset(offset) if offset <= end => offset,
                 SeekTo::Offset(_) => return Err(QueueError::PastTheEnd { end }),
             };
-            shared.cursor(&name)?.seek(&shared.storage, position)?;
+            let cursor = shared.cursor(&name)?;
+            shared.reserve.spend_on(|| cursor.seek(&shared.storage, position))?;
             Ok(position)
         };
         self.shared().ask(seek).await
@@ -90,7 +91,8 @@ impl Queue {
     pub async fn delete_consumer(&self, name: &Name) -> Result<(), QueueError> {
         let name = name.clone();
         let delete = move |writer: &mut Writer| {
-            writer.shared.cursor(&name)?.mark_deleted(&writer.shared.storage)?;
+            let (shared, cursor) = (&writer.shared, writer.shared.cursor(&name)?);
+            shared.reserve.spend_on(|| cursor.mark_deleted(&shared.storage))?;
             writer.shared.cursors.lock().remove(&name);
             writer.unlogged.insert(name, false);
             Ok(())
@@ -98,11 +100,14 @@ impl Queue {
         self.shared().ask(delete).await
     }
 
-    pub(crate) fn read(&self, from: Option<u64>) -> (Opened, PieceStream) {
+    pub(crate) fn read(&self, from: Option<u64>) -> (Opened, Subscription) {
         let view = self.shared().view.lock();
         let (start, end) = (from.unwrap_or(view.first_offset()), view.next_offset);
         drop(view);
-        (Opened { queue_id: self.id(), start, end, lease: None }, pieces(self.clone(), start, None))
+        (
+            Opened { queue_id: self.id(), start, end, lease: None },
+            Subscription::new(self.clone(), None),
+        )
     }
 
     /// Takes the consumer over, unless `resumed` is the lease of a stream that lost its connection.
@@ -111,32 +116,41 @@ impl Queue {
         name: &Name,
         from: Option<u64>,
         resumed: Option<Lease>,
-    ) -> Result<(Opened, PieceStream), QueueError> {
+    ) -> Result<(Opened, Subscription), QueueError> {
         let shared = self.shared();
         let (cursor, lease) = match resumed {
+            Some(Lease { holder: POLLS, .. }) => return Err(QueueError::TakenOver),
             Some(lease) => (shared.cursor(name).map_err(|_| QueueError::TakenOver)?, lease),
             None => {
                 let cursor = self.ensure_cursor(name).await?;
-                let lease = cursor.take_over(random_u64(&*shared.storage.clock).max(1));
+                let lease = cursor.take_over(random_u64(&*shared.storage.clock).max(POLLS + 1));
                 (cursor, lease)
             }
         };
-        cursor.check(lease)?;
+        let hold = cursor.hold(lease)?;
         let (start, end) = (from.unwrap_or(cursor.position()), shared.view.lock().next_offset);
         let opened = Opened { queue_id: self.id(), start, end, lease: Some(lease) };
-        Ok((opened, pieces(self.clone(), start, Some((cursor, lease)))))
+        Ok((opened, Subscription::new(self.clone(), Some(hold))))
     }
 
-    /// Durably confirms everything below `position`. It never waits for the queue's writer.
+    /// Durably confirms everything below `position`, for a stream. It never waits for the writer.
     pub(crate) async fn commit(
         &self,
         name: &Name,
         lease: Lease,
         position: u64,
+        checkpoint: Option<Bytes>,
     ) -> Result<(), QueueError> {
         let shared = self.shared().clone();
-        let cursor = shared.cursor(name)?;
-        self.shared().storage.unblock(move || shared.commit(&cursor, lease, position)).await
+        let cursor = shared.cursor(name).ok().filter(|_| lease.holder != POLLS);
+        let cursor = cursor.ok_or(QueueError::TakenOver)?;
+        let commit = move || shared.commit(&cursor, lease, position, checkpoint);
+        self.shared().storage.unblock(commit).await
+    }
+
+    /// What the consumer stored along with its last commit.
+    pub(crate) fn checkpoint(&self, name: &Name) -> Bytes {
+        self.shared().cursor(name).map(|cursor| cursor.slot().checkpoint).unwrap_or_default()
     }
 
     pub(super) async fn ensure_cursor(&self, name: &Name) -> Result<Arc<Cursor>, QueueError> {
@@ -155,12 +169,14 @@ impl Shared {
         cursor: &Cursor,
         lease: Lease,
         position: u64,
+        checkpoint: Option<Bytes>,
     ) -> Result<(), QueueError> {
         let end = self.view.lock().next_offset;
         if position > end {
             return Err(QueueError::PastTheEnd { end });
         }
-        cursor.commit(&self.storage, lease, position)?;
+        self.reserve
+            .spend_on(|| cursor.commit(&self.storage, lease, position, checkpoint.clone()))?;
         let is_stalled = self.view.lock().condition != Condition::Ready;
         if is_stalled || self.room.first_request().is_some() {
             self.look_for_room();
@@ -195,10 +211,7 @@ impl Writer {
 
 #[async_trait]
 impl Commit for LocalCommit {
-    async fn commit(&self, position: u64) -> Result<(), ReadError> {
-        match self.queue.commit(&self.name, self.lease, position).await {
-            Err(QueueError::UnknownConsumer(_)) => Err(ReadError::TakenOver),
-            result => Ok(result?),
-        }
+    async fn commit(&self, position: u64, checkpoint: Option<Bytes>) -> Result<(), ReadError> {
+        Ok(self.queue.commit(&self.name, self.lease, position, checkpoint).await?)
     }
 }

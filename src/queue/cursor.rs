@@ -1,23 +1,26 @@
 //! A consumer's durable position: a file `<name>.cursor` of two blocks, overwritten in turn, so
-//! that a commit needs no free space and a torn one leaves the one before. Each block starts with
-//! these little-endian fields:
+//! that a commit does not grow the file and a torn one leaves the one before. Each block starts
+//! with these little-endian fields, of which format 1 has the first 56 bytes:
 //!
 //! ```text
 //!  0 magic   4 CRC of bytes 8..56   8 format version   12 deleted
 //! 16 generation (8)   24 position (8)   32 epoch (8)   40 time of the commit in µs (8)
-//! 48 end of what polls have offered since the last seek (8)
+//! 48 end of what polls have delivered since the last seek (8)
+//! 56 CRC of what follows   60 length of the checkpoint   64 the checkpoint
 //! ```
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use bytes::{Buf, BufMut};
+use bytes::{Buf, BufMut, Bytes};
 use event_listener::Event;
 
 use super::error::Doing;
 use super::fs::{BLOCK, BLOCK_BYTES, Blocks, OpenMode, read_range};
+use super::reserve::Reserve;
 use super::{QueueError, Storage};
 use crate::Name;
 use crate::clock::random_u64;
@@ -25,21 +28,43 @@ use crate::sync::Lock;
 use crate::wire::v1::Lease;
 
 const MAGIC: [u8; 4] = *b"\xACKCU";
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 const SLOT_BYTES: usize = 56;
+/// With it, a block's content still fits one sector.
+pub(crate) const MAX_CHECKPOINT_BYTES: usize = 448;
 /// The epoch of a cursor that was lost, which every lease fits.
 const ANY_EPOCH: u64 = 0;
+/// In format 1, what stands for `delivered` until the first seek.
 const NEVER_MOVED: u64 = u64::MAX;
+/// The holder that all polls share. No stream has it.
+pub(super) const POLLS: u64 = 0;
 
 pub(super) struct Cursor {
+    name: Name,
     path: PathBuf,
     /// Held for the length of a write, and taken before `now`.
     pen: Lock<Pen>,
     now: Lock<Now>,
-    /// The lease may have been lost.
+    /// The lease may have been lost, or its stream has ended.
     pub(super) changed: Event,
-    #[cfg(feature = "http")]
     pub(super) polled: super::polling::Polled,
+}
+
+/// A stream's hold on a consumer, which keeps polls out until it is dropped.
+pub(super) struct Hold {
+    pub(super) cursor: Arc<Cursor>,
+    pub(super) lease: Lease,
+    /// Is set when the lease ends, so that a stream need take no lock to look.
+    pub(super) is_revoked: Arc<AtomicBool>,
+}
+
+/// Which blocks a write goes to.
+#[derive(Clone, Copy, PartialEq)]
+enum Write {
+    Both,
+    Next,
+    /// The other block stays the one that a crash can rely on.
+    NextUnsynced,
 }
 
 struct Pen {
@@ -49,14 +74,18 @@ struct Pen {
     unsettled: bool,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 struct Now {
     slot: Slot,
+    /// `None` after a restart or a seek.
     holder: Option<u64>,
+    /// The holder's. A reconnect may come before the old call has ended.
+    streams: usize,
+    is_revoked: Arc<AtomicBool>,
     closed: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Slot {
     pub(super) generation: u64,
     /// The offset of the first entry that is not committed.
@@ -64,8 +93,10 @@ pub(super) struct Slot {
     /// Changes when an operator moves the consumer, which ends the leases given before.
     pub(super) epoch: u64,
     pub(super) committed_at_micros: u64,
-    /// Where the furthest reply to a poll since the last seek ended. `None` if there was no seek.
-    pub(super) offered: Option<u64>,
+    /// Where the furthest reply to a poll since the last seek ended.
+    pub(super) delivered: u64,
+    /// What the consumer stored along with its last commit.
+    pub(super) checkpoint: Bytes,
     pub(super) deleted: bool,
 }
 
@@ -81,7 +112,7 @@ pub(super) fn path(dir: &Path, consumer: &Name) -> PathBuf {
 /// Both blocks of a file, each `None` if it is damaged.
 pub(super) fn read(storage: &Storage, path: &Path) -> Result<[Option<Slot>; 2], QueueError> {
     let file = match storage.fs.open(path, OpenMode::Read) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok([None; 2]),
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok([None, None]),
         file => file.doing("open", path)?,
     };
     let bytes = read_range(&*file, &storage.pool, 0, 2 * BLOCK).doing("read", path)?;
@@ -93,6 +124,7 @@ pub(super) fn read(storage: &Storage, path: &Path) -> Result<[Option<Slot>; 2], 
 /// still be told.
 pub(super) fn recover(
     storage: &Storage,
+    reserve: &Reserve,
     dir: &Path,
     with_files: Vec<Name>,
     logged: &mut BTreeMap<Name, bool>,
@@ -107,7 +139,7 @@ pub(super) fn recover(
     for (name, is_logged) in in_log {
         let cursor = Cursor::new(dir, &name);
         let slots = read(storage, &cursor.path)?;
-        let newest = slots.into_iter().flatten().max_by_key(|slot| slot.generation);
+        let newest = slots.iter().flatten().max_by_key(|slot| slot.generation);
         if newest.is_some_and(|slot| slot.deleted) {
             logged.insert(name, false);
             continue;
@@ -119,11 +151,11 @@ pub(super) fn recover(
                 "a cursor is damaged or missing; its consumer may get records again"
             );
         }
-        let slot = newest.unwrap_or(Slot { position: first_offset, ..Slot::default() });
+        let slot = newest.cloned().unwrap_or(Slot { position: first_offset, ..Slot::default() });
         cursor.now.lock().slot = slot;
         // On a full disk the queue must open all the same.
-        match cursor.settle(storage, slots, newest) {
-            Err(error) if error.io_kind() != Some(ErrorKind::StorageFull) => return Err(error),
+        match reserve.spend_on(|| cursor.settle(storage, &slots, newest)) {
+            Err(error) if !error.is_out_of_space() => return Err(error),
             _ => {}
         }
         if !is_logged {
@@ -138,11 +170,11 @@ impl Cursor {
     fn new(dir: &Path, name: &Name) -> Self {
         let pen = Pen { generation: 0, next_block: 0, unsettled: true };
         Self {
+            name: name.clone(),
             path: path(dir, name),
             pen: Lock::new(pen),
             now: Lock::default(),
             changed: Event::new(),
-            #[cfg(feature = "http")]
             polled: Default::default(),
         }
     }
@@ -157,62 +189,63 @@ impl Cursor {
         // It must outrank what a deleted consumer of this name has left.
         let earlier = read(storage, &cursor.path)?.into_iter().flatten();
         cursor.pen.lock().generation = earlier.map(|slot| slot.generation).max().unwrap_or(0);
-        cursor.begin_epoch(storage, position, None)?;
+        cursor.seek(storage, position)?;
         Ok(cursor)
     }
 
     pub(super) fn slot(&self) -> Slot {
-        self.now.lock().slot
+        self.now.lock().slot.clone()
     }
 
     pub(super) fn position(&self) -> u64 {
-        self.slot().position
+        self.now.lock().slot.position
     }
 
     /// Ends the stream that has the consumer, and gives it to `holder`.
     pub(super) fn take_over(&self, holder: u64) -> Lease {
-        let mut now = self.now.lock();
-        now.holder = Some(holder);
-        let lease = Lease { epoch: now.slot.epoch, holder };
-        drop(now);
-        self.changed.notify(usize::MAX);
-        lease
+        Lease { epoch: self.hand_to(Some(holder)), holder }
     }
 
-    /// After a restart nobody holds the consumer, and the first lease that is shown does. A lease
-    /// with the holder 0 belongs to no stream, and ends only with its epoch.
+    pub(super) fn hold(self: &Arc<Self>, lease: Lease) -> Result<Hold, QueueError> {
+        let mut now = self.now.lock();
+        self.admit(&mut now, lease)?;
+        now.streams += 1;
+        Ok(Hold { cursor: self.clone(), lease, is_revoked: now.is_revoked.clone() })
+    }
+
+    /// Whether `lease` may read and commit now.
     pub(super) fn check(&self, lease: Lease) -> Result<(), QueueError> {
-        let mut now = self.now.lock();
-        if now.closed {
-            return Err(QueueError::Closed);
-        }
-        let same_epoch = now.slot.epoch == lease.epoch || now.slot.epoch == ANY_EPOCH;
-        let current = same_epoch && !now.slot.deleted;
-        if current && (lease.holder == 0 || *now.holder.get_or_insert(lease.holder) == lease.holder)
-        {
-            return Ok(());
-        }
-        Err(QueueError::TakenOver)
+        self.admit(&mut self.now.lock(), lease)
     }
 
+    /// A `checkpoint` replaces the stored one.
     pub(super) fn commit(
         &self,
         storage: &Storage,
         lease: Lease,
         position: u64,
+        checkpoint: Option<Bytes>,
     ) -> Result<(), QueueError> {
         let mut pen = self.pen.lock();
-        self.check(lease)?;
-        if position <= self.position() {
-            return Ok(());
-        }
+        let slot = {
+            let mut now = self.now.lock();
+            self.admit(&mut now, lease)?;
+            if position <= now.slot.position {
+                return Ok(());
+            }
+            // A stream that is away must not come back to a position that polls have moved.
+            now.holder = Some(lease.holder);
+            now.slot.clone()
+        };
+        let checkpoint = checkpoint.unwrap_or(slot.checkpoint);
         let committed_at_micros = storage.clock.unix_micros();
-        self.write(storage, &mut pen, Slot { position, committed_at_micros, ..self.slot() }, false)
+        let slot = Slot { position, committed_at_micros, checkpoint, ..slot };
+        self.write(storage, &mut pen, slot, Write::Next)
     }
 
-    /// Durably notes that a reply reaches up to `end`, for a consumer that has been moved.
-    #[cfg(feature = "http")]
-    pub(super) fn offer(
+    /// Notes that a reply to a poll reaches up to `end`. The note outlives the process, and is
+    /// synced only with the next commit: losing it costs a client no more than another poll.
+    pub(super) fn deliver(
         &self,
         storage: &Storage,
         lease: Lease,
@@ -221,12 +254,17 @@ impl Cursor {
         let mut pen = self.pen.lock();
         self.check(lease)?;
         let slot = self.slot();
-        let offered = slot.offered.map(|offered| offered.max(end));
-        self.write(storage, &mut pen, Slot { offered, ..slot }, false)
+        let slot = Slot { delivered: slot.delivered.max(end), ..slot };
+        // Reading must go on while the disk takes nothing.
+        if self.write(storage, &mut pen, slot.clone(), Write::NextUnsynced).is_err() {
+            self.now.lock().slot = slot;
+        }
+        Ok(())
     }
 
     pub(super) fn seek(&self, storage: &Storage, position: u64) -> Result<(), QueueError> {
-        self.begin_epoch(storage, position, Some(position))
+        let epoch = random_u64(&*storage.clock).max(ANY_EPOCH + 1);
+        self.rewrite(storage, |slot| Slot { position, epoch, delivered: position, ..slot })
     }
 
     /// The file stays until the log has recorded the deletion, which a full disk may delay.
@@ -240,14 +278,30 @@ impl Cursor {
         self.now.lock().closed = true;
     }
 
-    fn begin_epoch(
-        &self,
-        storage: &Storage,
-        position: u64,
-        offered: Option<u64>,
-    ) -> Result<(), QueueError> {
-        let epoch = random_u64(&*storage.clock).max(ANY_EPOCH + 1);
-        self.rewrite(storage, |slot| Slot { position, epoch, offered, ..slot })
+    /// After a restart nobody holds the consumer, and the first stream that shows a lease does.
+    fn admit(&self, now: &mut Now, lease: Lease) -> Result<(), QueueError> {
+        let is_same_epoch = now.slot.epoch == lease.epoch || now.slot.epoch == ANY_EPOCH;
+        match lease.holder {
+            _ if now.closed => Err(QueueError::Closed),
+            _ if !is_same_epoch || now.slot.deleted => Err(QueueError::TakenOver),
+            POLLS if now.streams > 0 => {
+                Err(QueueError::Held { consumer: self.name.clone(), holder: "a stream" })
+            }
+            POLLS => Ok(()),
+            holder if *now.holder.get_or_insert(holder) == holder => Ok(()),
+            _ => Err(QueueError::TakenOver),
+        }
+    }
+
+    /// Revokes the present lease, and returns the epoch.
+    fn hand_to(&self, holder: Option<u64>) -> u64 {
+        let mut now = self.now.lock();
+        std::mem::take(&mut now.is_revoked).store(true, Ordering::Relaxed);
+        (now.holder, now.streams) = (holder, 0);
+        let epoch = now.slot.epoch;
+        drop(now);
+        self.changed.notify(usize::MAX);
+        epoch
     }
 
     /// The cache may show a commit that the disk lacks. It is written again as it is, which cannot
@@ -255,18 +309,18 @@ impl Cursor {
     fn settle(
         &self,
         storage: &Storage,
-        slots: [Option<Slot>; 2],
-        newest: Option<Slot>,
+        slots: &[Option<Slot>; 2],
+        newest: Option<&Slot>,
     ) -> Result<(), QueueError> {
         let pen = &mut *self.pen.lock();
-        let Some(slot) = newest else { return self.write(storage, pen, self.slot(), true) };
+        let Some(slot) = newest else { return self.write(storage, pen, self.slot(), Write::Both) };
         *pen = Pen {
             generation: slot.generation.saturating_sub(1),
-            next_block: u64::from(slots[0] != newest),
+            next_block: u64::from(slots[0].as_ref() != newest),
             unsettled: false,
         };
-        self.write(storage, pen, slot, false)?;
-        if slots.contains(&None) { self.write(storage, pen, slot, false) } else { Ok(()) }
+        let mut writes = 0..1 + u8::from(slots.contains(&None));
+        writes.try_for_each(|_| self.write(storage, pen, slot.clone(), Write::Next))
     }
 
     /// Writes both blocks, so that damage to one cannot bring back a later position.
@@ -276,9 +330,8 @@ impl Cursor {
         edit: impl FnOnce(Slot) -> Slot,
     ) -> Result<(), QueueError> {
         let mut pen = self.pen.lock();
-        self.write(storage, &mut pen, edit(self.slot()), true)?;
-        self.now.lock().holder = None;
-        self.changed.notify(usize::MAX);
+        self.write(storage, &mut pen, edit(self.slot()), Write::Both)?;
+        self.hand_to(None);
         Ok(())
     }
 
@@ -287,41 +340,57 @@ impl Cursor {
         storage: &Storage,
         pen: &mut Pen,
         slot: Slot,
-        both: bool,
+        how: Write,
     ) -> Result<(), QueueError> {
         pen.generation = pen.generation.saturating_add(1);
         let slot = Slot { generation: pen.generation, ..slot };
-        let (first, count) = if both { (0, 2) } else { (pen.next_block, 1) };
+        let (first, count) = if how == Write::Both { (0, 2) } else { (pen.next_block, 1) };
         let mut blocks = Blocks::new(&storage.pool, count * BLOCK_BYTES);
         blocks.bytes().chunks_mut(BLOCK_BYTES).for_each(|block| slot.write(block));
 
         let path = &self.path;
         let file = storage.fs.open(path, OpenMode::Create).doing("open", path)?;
         file.write_at(blocks.bytes(), first * BLOCK).doing("write", path)?;
-        file.sync().doing("sync", path)?;
-        if let Some(dir) = path.parent().filter(|_| pen.unsettled) {
-            storage.sync_dir(dir)?;
+        if how != Write::NextUnsynced {
+            file.sync().doing("sync", path)?;
+            if let Some(dir) = path.parent().filter(|_| pen.unsettled) {
+                storage.sync_dir(dir)?;
+            }
+            (pen.unsettled, pen.next_block) = (false, 1 - first);
         }
-        (pen.unsettled, pen.next_block) = (false, 1 - first);
         self.now.lock().slot = slot;
         Ok(())
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let mut now = self.cursor.now.lock();
+        now.streams -= usize::from(Arc::ptr_eq(&now.is_revoked, &self.is_revoked));
+        drop(now);
+        self.cursor.changed.notify(usize::MAX);
     }
 }
 
 impl Slot {
     fn write(&self, block: &mut [u8]) {
         block.fill(0);
-        let mut fields = &mut block[8..SLOT_BYTES];
+        let (fixed, rest) = block.split_at_mut(SLOT_BYTES);
+        let mut fields = &mut fixed[8..];
         fields.put_u32_le(FORMAT_VERSION);
         fields.put_u32_le(self.deleted.into());
-        let offered = self.offered.unwrap_or(NEVER_MOVED);
-        for field in [self.generation, self.position, self.epoch, self.committed_at_micros, offered]
-        {
+        let Self { generation, position, epoch, committed_at_micros, delivered, .. } = *self;
+        for field in [generation, position, epoch, committed_at_micros, delivered] {
             fields.put_u64_le(field);
         }
-        let crc = crc32fast::hash(&block[8..SLOT_BYTES]);
-        block[..4].copy_from_slice(&MAGIC);
-        block[4..8].copy_from_slice(&crc.to_le_bytes());
+        let crc = crc32fast::hash(&fixed[8..]);
+        fixed[..4].copy_from_slice(&MAGIC);
+        fixed[4..8].copy_from_slice(&crc.to_le_bytes());
+
+        let sized = [&(self.checkpoint.len() as u32).to_le_bytes(), &self.checkpoint[..]].concat();
+        let mut rest = rest;
+        rest.put_u32_le(crc32fast::hash(&sized));
+        rest.put_slice(&sized);
     }
 
     fn parse(block: &[u8], path: &Path) -> Result<Option<Self>, QueueError> {
@@ -332,14 +401,31 @@ impl Slot {
         if fields.get_u32_le() != crc32fast::hash(fields) {
             return Ok(None);
         }
-        if fields.get_u32_le() > FORMAT_VERSION {
-            return Err(QueueError::NewerFormat(path.into()));
-        }
+        let checkpoint = match fields.get_u32_le() {
+            FORMAT_VERSION => parse_checkpoint(&block[SLOT_BYTES..]),
+            ..FORMAT_VERSION => Some(Bytes::new()),
+            _ => return Err(QueueError::NewerFormat(path.into())),
+        };
         let deleted = fields.get_u32_le() != 0;
-        let [generation, position, epoch, committed_at_micros, offered] =
+        let [generation, position, epoch, committed_at_micros, delivered] =
             [(); 5].map(|()| fields.get_u64_le());
-        let offered = (offered != NEVER_MOVED).then_some(offered);
-        let slot = Self { generation, position, epoch, committed_at_micros, offered, deleted };
-        Ok((position < 1 << 63).then_some(slot))
+        let delivered = if delivered == NEVER_MOVED { position } else { delivered };
+        Ok(checkpoint.filter(|_| position < 1 << 63).map(|checkpoint| Self {
+            generation,
+            position,
+            epoch,
+            committed_at_micros,
+            delivered,
+            checkpoint,
+            deleted,
+        }))
     }
+}
+
+fn parse_checkpoint(bytes: &[u8]) -> Option<Bytes> {
+    let (crc, sized) = bytes.split_first_chunk()?;
+    let len = u32::from_le_bytes(*sized.first_chunk()?) as usize;
+    let sized = sized.get(..4 + len).filter(|_| len <= MAX_CHECKPOINT_BYTES)?;
+    (u32::from_le_bytes(*crc) == crc32fast::hash(sized))
+        .then(|| Bytes::copy_from_slice(&sized[4..]))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::wire::stored;
+use crate::wire::{Point, stored};
 
 /// Beyond this, the oldest eras count as part of the next.
 const MAX_ERAS: usize = 1024;
@@ -42,6 +42,18 @@ impl Eras {
         self.0.partition_point(|era| era.first_offset <= offset) - 1
     }
 
+    /// The point after the first `end` entries.
+    pub(super) fn point_at(&self, end: u64) -> Point {
+        Point { era: self.0[self.index_at(end.saturating_sub(1))].id, end }
+    }
+
+    /// Whether the entries before `point` are those of this queue, which has that many. Where the
+    /// eras are too old to be remembered, nothing is known to be lost.
+    pub(super) fn include(&self, point: Point) -> bool {
+        let Some(last) = point.end.checked_sub(1) else { return true };
+        self.point_at(point.end) == point || self.0.len() == MAX_ERAS && self.index_at(last) == 0
+    }
+
     pub(super) fn present_id(&self) -> u64 {
         self.0[self.0.len() - 1].id
     }
@@ -69,5 +81,6 @@ mod tests {
         let logged = (0..MAX_ERAS as u64).map(|number| (number, number)).collect();
         let eras = Eras::new(&logged, Era { first_offset: 5000, id: 5000 });
         assert_eq!((eras.all().len(), eras.all()[eras.index_at(0)].id), (MAX_ERAS, 1));
+        assert!(eras.include(Point { era: 0, end: 1 }) && !eras.include(Point { era: 0, end: 3 }));
     }
 }

@@ -32,6 +32,20 @@ pub enum QueueError {
     /// A newer call or stream has the session or the consumer, or the consumer was moved or deleted.
     #[error("a newer stream has taken over, or the consumer was moved or deleted")]
     TakenOver,
+    /// A consumer has one owner. A poll may succeed once the stream has ended.
+    #[error("the consumer {consumer} is held by {holder}")]
+    Held {
+        /// Its name.
+        consumer: Name,
+        /// "a stream" or "a forwarder".
+        holder: &'static str,
+    },
+    /// The caller's fault: it would confirm entries that nobody has been given.
+    #[error("offset {offset} has not been delivered to this consumer, and cannot be committed")]
+    NotDelivered {
+        /// The offset that was named.
+        offset: u64,
+    },
     /// The caller's fault.
     #[error("there is no consumer named {0}")]
     UnknownConsumer(Name),
@@ -50,7 +64,7 @@ pub enum QueueError {
         /// The number to go on from.
         expected: u64,
     },
-    /// The caller's fault. The records before this one are stored.
+    /// The caller's fault. Unless the append was atomic, the records before this one are stored.
     #[error("a record cannot be stored: {0}")]
     InvalidRecord(String),
     /// Nothing more of this kind fits until an operator acts, or producers expire.
@@ -67,6 +81,11 @@ impl QueueError {
     /// Whether the same operation may succeed later, with nobody's help.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Io { .. } | Self::Locked(_))
+    }
+
+    /// Whether the disk or a quota is full.
+    pub(super) fn is_out_of_space(&self) -> bool {
+        matches!(self.io_kind(), Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
     }
 
     pub(super) fn io_kind(&self) -> Option<io::ErrorKind> {

@@ -17,8 +17,8 @@ pub trait FileSystem: Send + Sync + 'static {
     fn create_dir(&self, path: &Path) -> io::Result<()>;
     /// The entries of a directory, in any order.
     fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>>;
-    /// Locks a directory until the result is dropped, or fails with `WouldBlock`.
-    fn lock(&self, dir: &Path) -> io::Result<Box<dyn Send + Sync>>;
+    /// Locks a directory or a file until the result is dropped, or fails with `WouldBlock`.
+    fn lock(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>>;
     /// Opens a file.
     fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn File>>;
     /// Removes a file.

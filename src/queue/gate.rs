@@ -20,7 +20,7 @@ struct State {
 
 /// A place in line, and later the bytes. They are granted whether or not the owner is polled, so
 /// that one stuck caller cannot hold up those behind it.
-pub(super) struct Permit {
+pub(crate) struct Permit {
     gate: Arc<Gate>,
     serial: u64,
     amount: u64,
@@ -90,6 +90,13 @@ impl Permit {
 
     pub(super) fn amount(&self) -> u64 {
         self.amount
+    }
+
+    /// Gives back all but `amount` of what has been granted.
+    pub(super) fn shrink_to(&mut self, amount: u64) {
+        let excess = self.amount.saturating_sub(amount);
+        self.amount -= excess;
+        self.gate.change(|state| state.used -= excess);
     }
 }
 

@@ -1,28 +1,21 @@
-//! Opening a queue, appending to it and closing it.
+//! Opening a queue and closing it.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bytes::Bytes;
 use event_listener::Event;
-use futures::channel::oneshot;
 
-use super::appending::{Append, Source};
 use super::era::{Era, Eras};
 use super::gate::Gate;
-use super::ledger::ProducerKey;
 use super::recovery::{Recovered, recover};
 use super::retention::Retention;
-use super::shared::{Command, Shared, View};
+use super::shared::{Shared, View};
+use super::storage::{DirLock, QUEUE_LOCK};
 use super::writer::{Activity, Uptime, Writer};
-use super::{Appended, Condition, QueueConfig, QueueCounters, QueueError, QueueStats, Storage};
-use crate::NewRecord;
+use super::{Condition, QueueConfig, QueueCounters, QueueError, QueueStats, Storage};
 use crate::clock::random_u64;
 use crate::sync::Lock;
-use crate::wire::{self, BatchBuilder, MAX_MESSAGE_BYTES, Request, v1};
-
-const BATCH_BYTES: usize = 1 << 20;
-const MAX_PRODUCER_NAME_BYTES: usize = 1024;
+use crate::wire::{MAX_MESSAGE_BYTES, Point};
 
 /// A durable queue in one directory. Clones share it, and it closes when the last one, and the
 /// last of its readers, is dropped. No method blocks the calling thread.
@@ -43,42 +36,31 @@ impl Queue {
     pub async fn open_on(
         storage: &Storage,
         dir: impl AsRef<Path>,
-        mut config: QueueConfig,
+        config: QueueConfig,
     ) -> Result<Self, QueueError> {
-        config.max_record_size = config.max_record_size.min(MAX_MESSAGE_BYTES);
         let (own, dir) = (storage.clone(), dir.as_ref().to_owned());
-        storage.unblock(move || Self::open_blocking(own, dir, config)).await
+        let open = move || {
+            own.prepare_dir(&dir, QUEUE_LOCK)?;
+            let lock = own.lock_queue(&dir)?;
+            Self::open_blocking(own, dir, config, lock)
+        };
+        storage.unblock(open).await
     }
 
-    /// Appends records, and returns once they are durable. It waits while the queue is full.
-    ///
-    /// If it fails or is cancelled, some leading part of them may be stored. To retry safely, use
-    /// [`Self::append_as`].
-    pub async fn append<'a>(
-        &self,
-        records: impl IntoIterator<Item = impl Into<NewRecord<'a>>>,
-    ) -> Result<Appended, QueueError> {
-        self.append_all(None, 1, records).await
-    }
-
-    /// Appends records numbered from `first_seq_no`, and drops those that `producer` has stored
-    /// before. Numbers start at 1 and have no gaps; the name has 1,024 bytes at most.
-    ///
-    /// If it fails or is cancelled, repeating it is harmless.
-    pub async fn append_as<'a>(
-        &self,
-        producer: &str,
-        first_seq_no: u64,
-        records: impl IntoIterator<Item = impl Into<NewRecord<'a>>>,
-    ) -> Result<Appended, QueueError> {
-        if producer.len() > MAX_PRODUCER_NAME_BYTES {
-            return Err(QueueError::Limit {
-                what: "bytes in a producer's name",
-                limit: MAX_PRODUCER_NAME_BYTES,
-            });
-        }
-        let key = ProducerKey { named: true, id: producer.into() };
-        self.append_all(Some(key), first_seq_no, records).await
+    /// For a queue in an agent's data directory, whose lock it shares. It keeps no descriptor.
+    pub(crate) async fn open_under(
+        agent_lock: DirLock,
+        storage: &Storage,
+        dir: PathBuf,
+        config: QueueConfig,
+    ) -> Result<Self, QueueError> {
+        let own = storage.clone();
+        let open = move || {
+            own.prepare_dir(&dir, QUEUE_LOCK)?;
+            let _while_it_opens = own.lock_dir(&dir, QUEUE_LOCK)?;
+            Self::open_blocking(own, dir, config, agent_lock)
+        };
+        storage.unblock(open).await
     }
 
     /// The queue's random identity: a queue made anew in the same directory has another.
@@ -115,6 +97,21 @@ impl Queue {
         self.shared().view.lock().has_crashed
     }
 
+    /// The offset that the next record will get.
+    pub(crate) fn end(&self) -> u64 {
+        self.shared().view.lock().next_offset
+    }
+
+    /// The point in its history after the first `end` entries, or after all if it has fewer.
+    pub(crate) fn point_at(&self, end: u64) -> Point {
+        self.eras().point_at(end.min(self.end()))
+    }
+
+    /// Whether it has the entries that were before `point`. A restored backup may not.
+    pub(crate) fn includes(&self, point: Point) -> bool {
+        point.end <= self.end() && self.eras().include(point)
+    }
+
     pub(crate) fn eras(&self) -> &Eras {
         &self.shared().eras
     }
@@ -126,13 +123,16 @@ impl Queue {
     fn open_blocking(
         storage: Storage,
         dir: PathBuf,
-        config: QueueConfig,
+        mut config: QueueConfig,
+        dir_lock: DirLock,
     ) -> Result<Self, QueueError> {
-        let dir_lock = Some(storage.claim_dir(&dir)?);
+        config.max_record_size = config.max_record_size.min(MAX_MESSAGE_BYTES);
         let Recovered {
             log,
             segments,
             ledger,
+            marks,
+            reserve,
             cursors,
             snapshot_in,
             uptime_ms,
@@ -148,6 +148,7 @@ impl Queue {
             config,
             id: log.segment.name.queue_id,
             eras: Eras::new(&ledger.eras, era),
+            reserve,
             view: Lock::new(View {
                 segments,
                 next_offset: log.next_offset,
@@ -169,11 +170,11 @@ impl Queue {
         let mut writer = Writer {
             shared: shared.clone(),
             log,
-            marks: ledger.marks,
+            marks,
             unlogged: ledger.consumers,
             retention: Retention::new(snapshot_in),
             failure: None,
-            dir_lock,
+            dir_lock: Some(dir_lock),
             uptime,
             activity: Activity::at_open(unsealed),
         };
@@ -181,65 +182,12 @@ impl Queue {
             // A failure is noted and retried: the queue opens on a full disk too.
             let _ = writer.write(Vec::new());
         }
+        writer.refill_reserve();
+        writer.log.rest();
         *shared.writer.lock() = Some(writer);
         shared.storage.enrol(&shared);
         shared.look_for_room();
         Ok(Self(Arc::new(Owner(shared))))
-    }
-
-    async fn append_all<'a>(
-        &self,
-        key: Option<ProducerKey>,
-        mut seq_no: u64,
-        records: impl IntoIterator<Item = impl Into<NewRecord<'a>>>,
-    ) -> Result<Appended, QueueError> {
-        let session_id = key.as_ref().map_or(String::new(), |key| key.id.to_string());
-        let origin = wire::encode(&v1::Origin { session_id, meta: Vec::new() });
-        let Shared { storage, config, .. } = &**self.shared();
-        let now_micros = storage.clock.unix_micros();
-        let (mut total, mut builder) = (Appended::default(), BatchBuilder::default());
-        for record in records {
-            let record = record.into();
-            let checked = check(&record, config.max_record_size);
-            if checked.is_err() || !builder.has_room(&record, BATCH_BYTES) {
-                self.append_batch(std::mem::take(&mut builder), &key, &origin, &mut total).await?;
-            }
-            checked?;
-            builder.push(
-                seq_no,
-                record.timestamp.unwrap_or(now_micros),
-                &record,
-                (&storage.pool, BATCH_BYTES),
-            );
-            seq_no = seq_no.saturating_add(1);
-        }
-        self.append_batch(builder, &key, &origin, &mut total).await?;
-        Ok(total)
-    }
-
-    async fn append_batch(
-        &self,
-        mut builder: BatchBuilder,
-        key: &Option<ProducerKey>,
-        origin: &Bytes,
-        total: &mut Appended,
-    ) -> Result<(), QueueError> {
-        if builder.rows().is_empty() {
-            return Ok(());
-        }
-        let request = builder.encode(0..builder.rows().len(), 0, &self.shared().storage.pool);
-        drop(builder);
-        let Ok(Request::Data(batch)) = Request::parse(&request) else {
-            return Err(QueueError::InvalidRecord("numbers go from 1 to 2^64-2".into()));
-        };
-        let room = self.clone().reserve(request.len() + origin.len()).await;
-        let (reply, answer) = oneshot::channel();
-        let (origin, source) = (origin.clone(), Source::Caller(key.clone(), reply));
-        self.shared().post(Command::Append(Box::new(Append { batch, origin, source, room })));
-        let appended = answer.await.unwrap_or(Err(QueueError::Closed))?;
-        total.stored += appended.stored;
-        total.duplicates += appended.duplicates;
-        Ok(())
     }
 }
 
@@ -254,15 +202,4 @@ impl Drop for Owner {
         // The writer logs a failure.
         self.0.tell(|writer| drop(writer.close()));
     }
-}
-
-fn check(record: &NewRecord<'_>, limit: usize) -> Result<(), QueueError> {
-    let (size, keys, max_keys) = (record.size(), record.meta.len(), NewRecord::MAX_KEYS);
-    Err(QueueError::InvalidRecord(if size > limit {
-        format!("its {size} bytes are above the limit of {limit}")
-    } else if keys > max_keys {
-        format!("its {keys} metadata keys are above the limit of {max_keys}")
-    } else {
-        return Ok(());
-    }))
 }

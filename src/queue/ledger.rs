@@ -8,10 +8,10 @@ use bytes::Bytes;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
+use super::frame::Body;
 use crate::Name;
 use crate::wire::stored;
 
-pub(super) const MAX_PRODUCERS: usize = 1_000_000;
 /// Damage to a snapshot costs one frame, so it is spread over several.
 const MARKS_PER_FRAME: usize = 2048;
 
@@ -27,6 +27,8 @@ pub(super) struct Mark {
     /// `None` for a legacy session or a named producer.
     pub(super) token: Option<TokenHash>,
     pub(super) active_at_ms: u64,
+    /// The agent chose its id and its client closed it cleanly, so it is unlikely to come back.
+    pub(super) is_finished: bool,
 }
 
 /// All that is kept of a token.
@@ -60,6 +62,7 @@ impl Mark {
             last_seq_no: self.last_seq_no,
             token_hash: self.token.map_or(Bytes::new(), |hash| Bytes::copy_from_slice(&hash.0)),
             active_at_ms: self.active_at_ms,
+            finished: self.is_finished,
         }
     }
 }
@@ -73,10 +76,10 @@ impl Ledger {
     }
 
     fn apply_mark(&mut self, mark: stored::Mark) {
-        let stored::Mark { id, named, last_seq_no, token_hash, active_at_ms } = mark;
+        let stored::Mark { id, named, last_seq_no, token_hash, active_at_ms, finished } = mark;
         let token = token_hash[..].try_into().ok().map(TokenHash);
         let key = ProducerKey { named, id: id.into() };
-        self.marks.insert(key, Mark { last_seq_no, token, active_at_ms });
+        self.marks.insert(key, Mark { last_seq_no, token, active_at_ms, is_finished: finished });
     }
 
     pub(super) fn apply(&mut self, state: stored::State) {
@@ -96,21 +99,17 @@ impl Ledger {
     }
 }
 
-/// The frames that open a segment.
+/// The frames of a snapshot: `first`, and then the `count` marks.
 pub(super) fn snapshot(
+    first: stored::State,
     mut marks: impl Iterator<Item = stored::Mark>,
-    consumers: Vec<String>,
-    eras: Vec<stored::Era>,
-) -> Vec<stored::State> {
-    let mut frames = vec![stored::State { consumers, eras, ..Default::default() }];
-    loop {
-        let marks: Vec<_> = marks.by_ref().take(MARKS_PER_FRAME).collect();
-        if marks.is_empty() {
-            break;
-        }
-        frames.push(stored::State { marks, ..Default::default() });
-    }
-    let count = frames.len() as u32;
-    frames.iter_mut().for_each(|frame| frame.snapshot_frames = count);
-    frames
+    count: usize,
+) -> impl Iterator<Item = Body> {
+    let snapshot_frames = 1 + count.div_ceil(MARKS_PER_FRAME) as u32;
+    let rest = (1..snapshot_frames).map(move |_| stored::State {
+        marks: marks.by_ref().take(MARKS_PER_FRAME).collect(),
+        ..Default::default()
+    });
+    let frames = [first].into_iter().chain(rest);
+    frames.map(move |frame| Body::State(stored::State { snapshot_frames, ..frame }))
 }

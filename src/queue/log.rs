@@ -1,25 +1,28 @@
 //! The end of the log: one write and one sync for a group of frames, and the way back from a
 //! failed one.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::error::Doing;
 use super::frame::{Body, Stamp};
 use super::fs::{BLOCK, BLOCK_BYTES, Blocks, File, OpenMode, read_range};
-use super::segment::{Segment, SegmentName};
+use super::segment::{Kind, Segment, SegmentName};
 use super::{QueueError, Storage};
 use crate::clock::random_u64;
 
 /// Overwriting blocks halves the time of a sync, so a small write lays zeros ahead of itself.
 pub(super) const SMALL_WRITE_BYTES: usize = 32 << 10;
 const MAX_PREALLOCATION: u64 = 1 << 20;
+/// A large atomic append goes to the file in parts of about this size, before its one sync.
+const WRITE_BYTES: usize = 4 << 20;
 const REWRITE_STEP: u64 = 1 << 20;
 
 pub(super) struct Log {
     storage: Storage,
     dir: PathBuf,
-    file: Box<dyn File>,
+    /// Open only while there is work, so that an idle queue takes no descriptor.
+    file: Option<Box<dyn File>>,
     pub(super) segment: Arc<Segment>,
     /// The synced frames end here.
     pub(super) len: u64,
@@ -58,12 +61,33 @@ impl Log {
             file.write_at(blocks.bytes(), start).doing("write", path)?;
         }
         let tail = read(len - len % BLOCK, len)?.to_vec();
-        let (storage, debris) = (storage.clone(), Some(Debris::AfterTheEnd));
+        let (storage, file, debris) = (storage.clone(), Some(file), Some(Debris::AfterTheEnd));
         let mut log =
             Self { storage, dir, file, segment, len, file_len: len, next_offset, tail, debris };
         log.repair()?;
         log.storage.sync_dir(&log.dir)?;
         Ok(log)
+    }
+
+    /// Makes an empty file, which is durable once it has frames and its directory is synced.
+    pub(super) fn create(
+        storage: &Storage,
+        dir: &Path,
+        segment: Arc<Segment>,
+    ) -> Result<Self, QueueError> {
+        let file =
+            storage.fs.open(&segment.path, OpenMode::Create).doing("create", &segment.path)?;
+        Ok(Self {
+            storage: storage.clone(),
+            dir: dir.into(),
+            file: Some(file),
+            next_offset: segment.name.first_offset,
+            segment,
+            len: 0,
+            file_len: 0,
+            tail: Vec::new(),
+            debris: None,
+        })
     }
 
     /// Makes the frames durable. `spare` is how many more bytes may be taken ahead of need.
@@ -74,38 +98,43 @@ impl Log {
         spare: u64,
     ) -> Result<(), QueueError> {
         self.repair()?;
-        let start = self.len - self.tail.len() as u64;
-        let used = self.tail.len() + frames.iter().map(Body::frame_len).sum::<usize>();
-        let grows = start + used as u64 > self.file_len;
-        let ahead = match grows && used < SMALL_WRITE_BYTES {
-            true => self.len.min(MAX_PREALLOCATION).min(spare) / BLOCK * BLOCK,
-            false => 0,
-        };
-        let mut blocks = Blocks::new(&self.storage.pool, used + ahead as usize);
-        let bytes = blocks.bytes();
-        bytes[..self.tail.len()].copy_from_slice(&self.tail);
-        bytes[used..].fill(0);
-
+        self.file()?;
+        self.debris = Some(Debris::AfterTheEnd);
         let (position, first_offset) = (self.len, self.next_offset);
         let mut next = Stamp { position, first_offset, synced: self.len, uptime_ms };
-        let mut stamps = Vec::with_capacity(frames.len());
-        for frame in frames {
-            let (at, len) = ((next.position - start) as usize, frame.frame_len());
-            frame.write(self.segment.name.salt, next, &mut bytes[at..at + len]);
-            stamps.push(next);
-            next.position += len as u64;
-            next.first_offset += u64::from(frame.count());
+        let (mut stamps, mut tail) = (Vec::with_capacity(frames.len()), self.tail.clone());
+        let (mut rest, mut file_len) = (frames, self.file_len);
+        while !rest.is_empty() {
+            let (mut count, mut used) = (0, tail.len());
+            while count < rest.len() && used < WRITE_BYTES {
+                (count, used) = (count + 1, used + rest[count].frame_len());
+            }
+            let start = next.position - tail.len() as u64;
+            let ahead = match start + used as u64 > file_len && used < SMALL_WRITE_BYTES {
+                true => self.len.min(MAX_PREALLOCATION).min(spare) / BLOCK * BLOCK,
+                false => 0,
+            };
+            let mut blocks = Blocks::new(&self.storage.pool, used + ahead as usize);
+            let bytes = blocks.bytes();
+            bytes[..tail.len()].copy_from_slice(&tail);
+            bytes[used..].fill(0);
+            for frame in &rest[..count] {
+                let (at, len) = ((next.position - start) as usize, frame.frame_len());
+                frame.write(self.segment.name.salt, next, &mut bytes[at..at + len]);
+                stamps.push(next);
+                next.position += len as u64;
+                next.first_offset += u64::from(frame.count());
+            }
+            self.file()?.write_at(bytes, start).doing("write", &self.segment.path)?;
+            bytes[used - used % BLOCK_BYTES..used].clone_into(&mut tail);
+            (rest, file_len) = (&rest[count..], file_len.max(start + bytes.len() as u64));
         }
-
-        self.debris = Some(Debris::AfterTheEnd);
-        self.file.write_at(bytes, start).doing("write", &self.segment.path)?;
-        self.file.sync().doing("sync", &self.segment.path)?;
+        self.file()?.sync().doing("sync", &self.segment.path)?;
         self.debris = None;
 
         stamps.into_iter().for_each(|stamp| self.segment.note(stamp));
         (self.len, self.next_offset) = (next.position, next.first_offset);
-        self.file_len = self.file_len.max(start + bytes.len() as u64);
-        bytes[used - used % BLOCK_BYTES..used].clone_into(&mut self.tail);
+        (self.file_len, self.tail) = (file_len, tail);
         Ok(())
     }
 
@@ -116,22 +145,12 @@ impl Log {
             number: self.segment.name.number + 1,
             first_offset: self.next_offset,
             salt: random_u64(&*self.storage.clock),
+            kind: Kind::Log,
             ..self.segment.name
         };
         let segment = Arc::new(Segment::new(&self.dir, name));
         self.debris = Some(Debris::HalfMadeSegment(segment.path.clone()));
-        let file = self.storage.fs.open(&segment.path, OpenMode::Create);
-        let mut next = Self {
-            storage: self.storage.clone(),
-            dir: self.dir.clone(),
-            file: file.doing("create", &segment.path)?,
-            segment,
-            len: 0,
-            file_len: 0,
-            next_offset: self.next_offset,
-            tail: Vec::new(),
-            debris: None,
-        };
+        let mut next = Self::create(&self.storage, &self.dir, segment)?;
         next.append(snapshot, uptime_ms, 0)?;
         self.storage.sync_dir(&self.dir)?;
         *self = next;
@@ -144,12 +163,25 @@ impl Log {
             None => {}
             Some(Debris::HalfMadeSegment(path)) => self.storage.remove(&self.dir, path)?,
             Some(Debris::AfterTheEnd) => {
-                self.file.truncate(self.len).doing("truncate", &self.segment.path)?;
-                self.file_len = self.len;
-                self.file.sync().doing("sync", &self.segment.path)?;
+                let len = self.len;
+                self.file()?.truncate(len).doing("truncate", &self.segment.path)?;
+                self.file_len = len;
+                self.file()?.sync().doing("sync", &self.segment.path)?;
             }
         }
         self.debris = None;
         Ok(())
+    }
+
+    /// Closes the file until the next write.
+    pub(super) fn rest(&mut self) {
+        self.file = None;
+    }
+
+    fn file(&mut self) -> Result<&dyn File, QueueError> {
+        let path = &self.segment.path;
+        let open = || self.storage.fs.open(path, OpenMode::Write).doing("open", path);
+        let file = self.file.take().map_or_else(open, Ok)?;
+        Ok(&**self.file.insert(file))
     }
 }

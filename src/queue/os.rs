@@ -37,8 +37,10 @@ impl FileSystem for OsFileSystem {
         Ok(entries)
     }
 
-    fn lock(&self, dir: &Path) -> io::Result<Box<dyn Send + Sync>> {
-        let (handle, started) = (fs::File::open(dir)?, Instant::now());
+    fn lock(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>> {
+        // NFS locks only what is open for writing, which a directory or a read-only disk refuses.
+        let handle = OpenOptions::new().write(true).open(path).or_else(|_| fs::File::open(path))?;
+        let started = Instant::now();
         loop {
             match handle.try_lock() {
                 Ok(()) => return Ok(Box::new(handle)),

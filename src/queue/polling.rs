@@ -1,11 +1,11 @@
-//! A consumer that polls instead of holding a stream. It takes no lease from a stream, and each
-//! poll starts at its committed position.
+//! A consumer that polls instead of holding a stream. Each poll starts at the committed position.
+//! All polls share one lease, which is good only while no stream holds the consumer.
 
 use std::sync::Arc;
 
 use futures::future::select;
 
-use super::cursor::{Cursor, Slot};
+use super::cursor::{Cursor, POLLS, Slot};
 use super::{Condition, Queue, QueueError};
 use crate::Name;
 use crate::sync::Lock;
@@ -13,7 +13,7 @@ use crate::wire::v1::Lease;
 
 /// One request's hold on a consumer. It never reaches a later consumer of the same name.
 #[derive(Clone)]
-pub(crate) struct Poller {
+pub struct Poller {
     queue: Queue,
     name: Name,
     cursor: Arc<Cursor>,
@@ -21,9 +21,10 @@ pub(crate) struct Poller {
 
 /// Where a consumer stood. After a seek it stands elsewhere, even at the same position.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Place {
+pub struct Place {
     epoch: u64,
-    pub(crate) position: u64,
+    /// The offset of its first entry that is not committed.
+    pub position: u64,
 }
 
 /// What a cursor remembers of its polls. A restart forgets it, and the replies come again.
@@ -52,16 +53,27 @@ impl Queue {
     pub(crate) fn poller(&self, name: &Name) -> Result<Poller, QueueError> {
         Ok(Poller { queue: self.clone(), name: name.clone(), cursor: self.shared().cursor(name)? })
     }
-
-    /// The offset that the next record will get.
-    pub(crate) fn end(&self) -> u64 {
-        self.shared().view.lock().next_offset
-    }
 }
 
 impl Poller {
+    /// The queue that it reads.
+    pub fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    /// Waits until no stream holds the consumer.
+    pub(crate) async fn wait_until_free(&self) {
+        loop {
+            let changed = self.cursor.changed.listen();
+            if !matches!(self.place(), Err(QueueError::Held { .. })) {
+                return;
+            }
+            changed.await;
+        }
+    }
+
     /// Waits until there is an entry at the committed position. It reads nothing from the disk.
-    pub(crate) async fn wait_for_entry(&self) -> Result<Place, QueueError> {
+    pub async fn wait_for_entry(&self) -> Result<Place, QueueError> {
         loop {
             let (grown, moved) = (self.queue.shared().grown.listen(), self.cursor.changed.listen());
             if self.queue.condition() == Condition::Closed {
@@ -77,11 +89,11 @@ impl Poller {
 
     /// Notes a reply that reaches up to `end`. `false` means that the consumer has left `from`
     /// meanwhile, and the reply must not be sent.
-    pub(crate) async fn offer(&self, from: Place, end: u64) -> Result<bool, QueueError> {
-        if self.cursor.slot().offered.is_some_and(|offered| offered < end) {
-            let lease = Lease { epoch: from.epoch, holder: 0 };
+    pub async fn offer(&self, from: Place, end: u64) -> Result<bool, QueueError> {
+        if self.cursor.slot().delivered < end {
+            let lease = Lease { epoch: from.epoch, holder: POLLS };
             let note = move |poller: &Self| {
-                poller.cursor.offer(&poller.queue.shared().storage, lease, end)
+                poller.cursor.deliver(&poller.queue.shared().storage, lease, end)
             };
             match self.unblock(note).await {
                 Err(QueueError::TakenOver) => return Ok(false),
@@ -99,7 +111,7 @@ impl Poller {
 
     /// Commits up to `end` only if the consumer still stands at `from`, so that of several polls
     /// at once one alone gets the entries.
-    pub(crate) async fn take(&self, from: Place, end: u64) -> Result<bool, QueueError> {
+    pub async fn take(&self, from: Place, end: u64) -> Result<bool, QueueError> {
         let take = move |poller: &Self| {
             let _turn = poller.cursor.polled.turn.lock();
             if poller.place()? != from {
@@ -114,25 +126,24 @@ impl Poller {
     }
 
     /// Commits the shortest reply since the consumer last moved, if there is one.
-    pub(crate) async fn commit_offered(&self) -> Result<(), QueueError> {
+    pub async fn commit_offered(&self) -> Result<(), QueueError> {
         let offer = *self.cursor.polled.shortest.lock();
         match offer {
             Some(offer) => self.take(offer.from, offer.end).await.map(drop),
-            None => Ok(()),
+            None => self.place().map(drop),
         }
     }
 
-    /// After a seek, fails with `TakenOver` for an offset that no poll has offered since: it is
-    /// from an earlier reply, and would undo the seek.
-    pub(crate) async fn commit_through(&self, offset: u64) -> Result<(), QueueError> {
-        let Slot { epoch, position, offered, .. } = self.cursor.slot();
-        if offered.is_some_and(|offered| offset >= offered.max(position)) {
-            let end = self.queue.end();
-            return Err(if offset < end {
-                QueueError::TakenOver
-            } else {
-                QueueError::PastTheEnd { end }
-            });
+    /// Fails for an offset that no poll has returned since the last seek. It may be from before
+    /// that seek or from before a restore, and would skip entries.
+    pub async fn commit_through(&self, offset: u64) -> Result<(), QueueError> {
+        self.place()?;
+        let (Slot { epoch, position, delivered, .. }, end) = (self.cursor.slot(), self.queue.end());
+        if offset >= end {
+            return Err(QueueError::PastTheEnd { end });
+        }
+        if offset >= delivered.max(position) {
+            return Err(QueueError::NotDelivered { offset });
         }
         self.unblock(move |poller| poller.commit(epoch, offset.saturating_add(1))).await
     }
@@ -142,12 +153,18 @@ impl Poller {
         if slot.deleted {
             return Err(QueueError::UnknownConsumer(self.name.clone()));
         }
-        Ok(Place { epoch: slot.epoch, position: slot.position })
+        match self.cursor.check(Lease { epoch: slot.epoch, holder: POLLS }) {
+            // A seek has come in between, which the next step under this place will find.
+            Ok(()) | Err(QueueError::TakenOver) => {
+                Ok(Place { epoch: slot.epoch, position: slot.position })
+            }
+            Err(error) => Err(error),
+        }
     }
 
     /// This blocks.
     fn commit(&self, epoch: u64, position: u64) -> Result<(), QueueError> {
-        self.queue.shared().commit(&self.cursor, Lease { epoch, holder: 0 }, position)?;
+        self.queue.shared().commit(&self.cursor, Lease { epoch, holder: POLLS }, position, None)?;
         let is_done = |offer: &mut Offer| offer.from.epoch == epoch && offer.end <= position;
         self.cursor.polled.shortest.lock().take_if(is_done);
         Ok(())

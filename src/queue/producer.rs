@@ -39,6 +39,7 @@ pub(crate) struct Producer {
     origin: Bytes,
     submitted: u64,
     reported: u64,
+    is_finished: bool,
 }
 
 /// Space in the queue and in memory for one batch. Whoever has it never waits again.
@@ -77,6 +78,7 @@ impl Queue {
         let attach = move |writer: &mut Writer| {
             // What a failed write left could come back after a crash, above `last_seq_no`.
             writer.log.repair()?;
+            writer.forget_producers();
             let mark = writer.marks.get(&key);
             let known = mark.map(|mark| Known { last_seq_no: mark.last_seq_no, token: mark.token });
             if known.is_none() {
@@ -90,7 +92,10 @@ impl Queue {
                 let progress = Lock::new(Progress { acked, ..Progress::default() });
                 let seat = Arc::new(Seat { key, token, progress, waker: AtomicWaker::new() });
                 writer.shared.seats.lock().insert(seat.key.id.clone(), seat.clone());
-                (Producer { queue, seat, origin, submitted: 0, reported: 0 }, verdict)
+                (
+                    Producer { queue, seat, origin, submitted: 0, reported: 0, is_finished: false },
+                    verdict,
+                )
             }))
         };
         self.shared().ask(attach).await
@@ -117,7 +122,8 @@ impl Producer {
     pub(crate) fn submit(&mut self, batch: Batch, room: Room) {
         self.submitted += 1;
         let (origin, source) = (self.origin.clone(), Source::Session(self.seat.clone()));
-        self.queue.shared().post(Command::Append(Box::new(Append { batch, origin, source, room })));
+        let append = Append { batches: vec![batch], origin, source, room };
+        self.queue.shared().post(Command::Append(Box::new(append)));
     }
 
     /// One ack for all batches that have become durable since the last. After the last one, the
@@ -135,6 +141,15 @@ impl Producer {
         self.seat.last_seq_no()
     }
 
+    pub(crate) fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    /// Notes that its client is not expected back, so that it is the first to be forgotten.
+    pub(crate) fn finish(&mut self) {
+        self.is_finished = true;
+    }
+
     pub(crate) fn owes_ack(&self) -> bool {
         self.reported < self.submitted
     }
@@ -142,10 +157,10 @@ impl Producer {
 
 impl Drop for Producer {
     fn drop(&mut self) {
-        let seat = self.seat.clone();
+        let (seat, is_finished) = (self.seat.clone(), self.is_finished);
         self.queue.shared().tell(move |writer| {
             let now_ms = writer.uptime_ms();
-            writer.marks.get_mut(&seat.key).into_iter().for_each(|mark| mark.active_at_ms = now_ms);
+            writer.marks.touch(&seat.key, now_ms, is_finished);
             let mut seats = writer.shared.seats.lock();
             if seats.get(&seat.key.id).is_some_and(|present| Arc::ptr_eq(present, &seat)) {
                 seats.remove(&seat.key.id);

@@ -5,89 +5,185 @@ use std::sync::Arc;
 
 use futures::future::{self, BoxFuture};
 use futures::stream::{self, BoxStream};
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 
-use super::cursor::Cursor;
+use super::cursor::Hold;
 use super::error::Doing;
 use super::frame::{Body, Header};
 use super::fs::OpenMode;
-use super::scan::{Scanner, Source};
+use super::gate::{Gate, Permit};
+use super::scan::{MIN_READ_BYTES, Scanner, Source};
 use super::shared::{Listed, Shared};
 use super::{Condition, Queue, QueueError};
+use crate::Reader;
 use crate::buffers::Buffer;
-use crate::wire::v1::{self, Lease, gap::Cause, piece::Piece};
+use crate::wire::v1::{self, gap::Cause, piece::Piece};
 use crate::wire::{Batch, stored};
 
 /// One trip to a worker thread ends with the frame that reaches this.
 const FETCH_BYTES: usize = 768 << 10;
 /// What a piece takes in memory beside its frame.
 const PIECE_OVERHEAD: usize = 128;
+/// A frame above this is fetched alone, once there is memory for it.
+const USUAL_FRAME_BYTES: u64 = 1280 << 10;
+const USUAL_BUDGET_BYTES: u64 = 32 << 20;
+const LARGE_BUDGET_BYTES: u64 = 72 << 20;
 
-pub(crate) type PieceStream = BoxStream<'static, Result<Vec<v1::Piece>, QueueError>>;
+pub(crate) type PieceStream = BoxStream<'static, Result<Fetched, QueueError>>;
+
+/// A reader's way into a queue, with the hold on its consumer if it has a name.
+#[derive(Clone)]
+pub(crate) struct Subscription {
+    queue: Queue,
+    hold: Option<Arc<Hold>>,
+}
+
+pub(crate) struct Fetched {
+    pub(crate) pieces: Vec<v1::Piece>,
+    /// The offset after the last piece.
+    pub(crate) end: u64,
+    /// It covers the pieces and one copy of them.
+    pub(crate) memory: Option<Permit>,
+}
+
+/// The memory of all readers that share it. Large frames have a part of their own, so that those
+/// who wait for it delay no other reader.
+#[derive(Clone)]
+pub(crate) struct ReadBudget {
+    usual: Arc<Gate>,
+    large: Arc<Gate>,
+}
 
 /// Holds no file open between fetches, so a stuck reader keeps no deleted segment on the disk.
 struct Fetcher {
     shared: Arc<Shared>,
     position: u64,
+    /// Where the next fetch must end at the latest.
+    stop: u64,
     /// A segment's number, and the place in it.
     scanner: Option<(u64, Scanner)>,
     pieces: Vec<v1::Piece>,
     bytes: usize,
+    budget: Option<ReadBudget>,
+    memory: Option<Permit>,
+    /// The size of the frame at `position`, if it has turned out to be a large one.
+    large_frame: Option<u64>,
     /// Keeps the read buffers from one fetch to the next.
     busy: Option<Buffer>,
 }
 
 enum Next {
-    Idle(Fetcher),
-    Fetching(BoxFuture<'static, Result<Fetcher, QueueError>>),
+    Idle(Box<Fetcher>),
+    Fetching(BoxFuture<'static, Result<Box<Fetcher>, QueueError>>),
 }
 
-pub(super) fn pieces(
-    queue: Queue,
-    position: u64,
-    held: Option<(Arc<Cursor>, Lease)>,
-) -> PieceStream {
-    let shared = queue.shared().clone();
-    let fetcher =
-        Fetcher { shared, position, scanner: None, pieces: Vec::new(), bytes: 0, busy: None };
-    let fetch = move |(next, is_first): (Next, bool)| {
-        let (queue, held) = (queue.clone(), held.clone());
-        async move {
-            let mut fetcher = match next {
-                Next::Fetching(fetching) => fetching.await?,
-                Next::Idle(mut fetcher) => {
-                    fetcher.wait_for_records(held.as_ref()).await?;
-                    fetcher.start().await?
-                }
-            };
-            if let Some((cursor, lease)) = &held {
-                cursor.check(*lease)?;
-            }
-            let pieces = std::mem::take(&mut fetcher.pieces);
-            // Whoever comes back for more is streaming, and gets the next fetch read ahead.
-            let is_behind = fetcher.position < queue.shared().view.lock().next_offset;
-            let next = if is_behind && !is_first {
-                Next::Fetching(fetcher.start())
-            } else {
-                Next::Idle(fetcher)
-            };
-            Ok(Some((pieces, (next, false))))
+impl Default for ReadBudget {
+    fn default() -> Self {
+        Self { usual: Gate::new(USUAL_BUDGET_BYTES), large: Gate::new(LARGE_BUDGET_BYTES) }
+    }
+}
+
+impl ReadBudget {
+    /// Whether some reader waits for memory.
+    pub(crate) fn is_short(&self) -> bool {
+        self.usual.first_request().or(self.large.first_request()).is_some()
+    }
+
+    fn request(&self, large_frame: Option<u64>) -> Permit {
+        match large_frame {
+            Some(bytes) => self.large.request(memory_for(bytes).min(LARGE_BUDGET_BYTES)),
+            None => self.usual.request(memory_for(FETCH_BYTES as u64 + USUAL_FRAME_BYTES)),
         }
-    };
-    stream::try_unfold((Next::Idle(fetcher), true), fetch).boxed()
+    }
+}
+
+fn memory_for(fetched_bytes: u64) -> u64 {
+    2 * fetched_bytes + MIN_READ_BYTES
+}
+
+impl Subscription {
+    pub(super) fn new(queue: Queue, hold: Option<Hold>) -> Self {
+        Self { queue, hold: hold.map(Arc::new) }
+    }
+
+    pub(crate) fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    /// For this process, whose own memory the records become.
+    pub(super) fn into_reader(self, opened: &v1::Opened) -> Reader {
+        let is_revoked = self.hold.as_ref().map(|hold| hold.is_revoked.clone()).unwrap_or_default();
+        let pieces = self.pieces(opened.start, None, None).map_ok(|fetched| fetched.pieces);
+        Reader::new(opened, pieces.err_into().boxed(), is_revoked)
+    }
+
+    /// The entries from `position` on. With `first_end`, the first item repeats an earlier one that
+    /// ended there, unless the log has lost some of it since.
+    pub(crate) fn pieces(
+        &self,
+        position: u64,
+        first_end: Option<u64>,
+        budget: Option<ReadBudget>,
+    ) -> PieceStream {
+        let fetcher = Box::new(Fetcher {
+            shared: self.queue.shared().clone(),
+            position,
+            stop: first_end.unwrap_or(u64::MAX),
+            scanner: None,
+            pieces: Vec::new(),
+            bytes: 0,
+            budget,
+            memory: None,
+            large_frame: None,
+            busy: None,
+        });
+        let subscription = self.clone();
+        let next = move |(next, is_first)| subscription.clone().next(next, is_first);
+        stream::try_unfold((Next::Idle(fetcher), true), next).boxed()
+    }
+
+    async fn next(
+        self,
+        mut next: Next,
+        is_first: bool,
+    ) -> Result<Option<(Fetched, (Next, bool))>, QueueError> {
+        let mut fetcher = loop {
+            match next {
+                Next::Idle(mut fetcher) => {
+                    fetcher.wait_for_records(self.hold.as_deref()).await?;
+                    if let Some(memory) = fetcher.request_memory() {
+                        fetcher.memory = Some(memory.granted().await);
+                    }
+                    next = Next::Fetching(fetcher.start());
+                }
+                Next::Fetching(fetching) => match fetching.await? {
+                    fetcher if fetcher.pieces.is_empty() => next = fetcher.rest(),
+                    fetcher => break fetcher,
+                },
+            }
+        };
+        self.hold.iter().try_for_each(|hold| hold.cursor.check(hold.lease))?;
+        let (pieces, mut memory) = (std::mem::take(&mut fetcher.pieces), fetcher.memory.take());
+        memory.iter_mut().for_each(|memory| memory.shrink_to(memory_for(fetcher.bytes as u64)));
+        let fetched = Fetched { pieces, end: fetcher.position, memory };
+        fetcher.stop = u64::MAX;
+        // Whoever comes back for more is streaming, and gets the next fetch read ahead.
+        if fetcher.position < self.queue.end() && !is_first {
+            fetcher.memory = fetcher.request_memory();
+            if fetcher.memory.as_ref().is_none_or(Permit::is_granted) {
+                return Ok(Some((fetched, (Next::Fetching(fetcher.start()), false))));
+            }
+        }
+        Ok(Some((fetched, (fetcher.rest(), false))))
+    }
 }
 
 impl Fetcher {
-    async fn wait_for_records(
-        &mut self,
-        held: Option<&(Arc<Cursor>, Lease)>,
-    ) -> Result<(), QueueError> {
+    async fn wait_for_records(&mut self, hold: Option<&Hold>) -> Result<(), QueueError> {
         loop {
             let grown = self.shared.grown.listen();
-            let changed = held.map(|(cursor, _)| cursor.changed.listen());
-            if let Some((cursor, lease)) = held {
-                cursor.check(*lease)?;
-            }
+            let changed = hold.map(|hold| hold.cursor.changed.listen());
+            hold.into_iter().try_for_each(|hold| hold.cursor.check(hold.lease))?;
             {
                 let view = self.shared.view.lock();
                 if view.condition == Condition::Closed {
@@ -98,7 +194,6 @@ impl Fetcher {
                 }
             }
             self.busy = None;
-            self.scanner.iter_mut().for_each(|(_, scanner)| scanner.rest());
             match changed {
                 Some(changed) => drop(future::select(grown, changed).await),
                 None => grown.await,
@@ -106,7 +201,18 @@ impl Fetcher {
         }
     }
 
-    fn start(mut self) -> BoxFuture<'static, Result<Self, QueueError>> {
+    fn request_memory(&self) -> Option<Permit> {
+        self.budget.as_ref().map(|budget| budget.request(self.large_frame))
+    }
+
+    /// Lets go of all memory.
+    fn rest(mut self: Box<Self>) -> Next {
+        self.scanner.iter_mut().for_each(|(_, scanner)| scanner.rest());
+        self.memory = None;
+        Next::Idle(self)
+    }
+
+    fn start(mut self: Box<Self>) -> BoxFuture<'static, Result<Box<Self>, QueueError>> {
         let shared = self.shared.clone();
         self.busy.get_or_insert_with(|| shared.storage.pool.hold());
         shared
@@ -121,7 +227,9 @@ impl Fetcher {
 
     fn fetch(&mut self) -> Result<(), QueueError> {
         self.bytes = 0;
-        while self.bytes < FETCH_BYTES {
+        let unlimited = self.budget.is_none().then_some(u64::MAX);
+        let max_frame = unlimited.or(self.large_frame.take()).unwrap_or(USUAL_FRAME_BYTES);
+        while self.wants_more() {
             let view = self.shared.view.lock();
             if self.position >= view.next_offset {
                 break;
@@ -135,14 +243,23 @@ impl Fetcher {
             let first_offset = view.first_offset();
             drop(view);
             match found {
-                Some((listed, end_offset)) => self.fetch_from(&listed, end_offset)?,
+                Some((listed, end_offset)) => self.fetch_from(&listed, end_offset, max_frame)?,
                 None => self.skip_to(first_offset, Cause::Dropped),
             }
         }
         Ok(())
     }
 
-    fn fetch_from(&mut self, listed: &Listed, end_offset: u64) -> Result<(), QueueError> {
+    fn wants_more(&self) -> bool {
+        self.bytes < FETCH_BYTES && self.position < self.stop && self.large_frame.is_none()
+    }
+
+    fn fetch_from(
+        &mut self,
+        listed: &Listed,
+        end_offset: u64,
+        max_frame: u64,
+    ) -> Result<(), QueueError> {
         let (shared, segment) = (self.shared.clone(), &listed.segment);
         let file = match shared.storage.fs.open(&segment.path, OpenMode::Read) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -159,18 +276,23 @@ impl Fetcher {
             _ => Scanner::new(segment.name.salt, segment.position_before(self.position)),
         };
         let source = Source { file: &*file, len: listed.len, pool: &shared.storage.pool };
-        while self.bytes < FETCH_BYTES && self.position < end_offset {
+        while self.wants_more() && self.position < end_offset {
             let Some(header) = scanner.next_header(source).doing("read", &segment.path)? else {
                 // The scanner has run off the end, so a later fetch needs a new one.
                 self.skip_to(end_offset, Cause::Damaged);
                 return Ok(());
             };
             segment.note(header.stamp);
-            if header.count > 0
-                && header.end_offset() > self.position
-                && header.end_offset() <= end_offset
-                && let Some(Body::Records { records, .. }) =
-                    scanner.body(source, &header).doing("read", &segment.path)?
+            if header.count == 0 || !(self.position + 1..=end_offset).contains(&header.end_offset())
+            {
+                continue;
+            }
+            let frame_bytes = header.end() - header.body_start();
+            if frame_bytes > max_frame {
+                self.large_frame = Some(frame_bytes);
+                scanner = Scanner::new(segment.name.salt, header.stamp.position);
+            } else if let Some(Body::Records { records, .. }) =
+                scanner.body(source, &header).doing("read", &segment.path)?
             {
                 self.skip_to(header.stamp.first_offset, Cause::Damaged);
                 self.push_run(&header, records);
@@ -196,7 +318,7 @@ impl Fetcher {
         let mut counters = self.shared.counters.lock();
         counters.served += u64::from(run.count).saturating_sub(oversized);
         counters.oversized += oversized;
-        counters.gaps += oversized;
+        counters.gaps += oversized + u64::from(records.losses);
         drop(counters);
         self.position = header.end_offset();
         self.bytes += run.origin.len() + run.batch.len() + PIECE_OVERHEAD;

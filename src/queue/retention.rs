@@ -1,7 +1,6 @@
 //! Room: how much the queue may grow, and which segments go when that is too little.
 
 use std::collections::BTreeSet;
-use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -82,8 +81,7 @@ impl Writer {
     pub(super) fn make_room(&mut self, mut filled: Vec<Room>) {
         self.remove_doomed();
         // A quota shows in no figure of free space.
-        let kind = self.failure.as_ref().and_then(QueueError::io_kind);
-        if matches!(kind, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
+        if self.failure.as_ref().is_some_and(QueueError::is_out_of_space)
             && !std::mem::replace(&mut self.retention.freed_after_failure, true)
         {
             self.delete_oldest(self.shared.config.when_full);
@@ -192,7 +190,10 @@ impl Writer {
         {
             return false;
         }
-        if oldest.name.number >= self.retention.snapshot_in && self.roll(|_, _| true).is_err() {
+        let shared = self.shared.clone();
+        if oldest.name.number >= self.retention.snapshot_in
+            && shared.reserve.spend_on(|| self.roll(&BTreeSet::new())).is_err()
+        {
             return false;
         }
         if is_needed {

@@ -9,7 +9,7 @@ use super::frame::{Body, HEADER_BYTES, Header, MAGIC};
 use super::fs::{BLOCK, File, read_range};
 use crate::buffers::Pool;
 
-const MIN_READ_BYTES: u64 = 256 << 10;
+pub(super) const MIN_READ_BYTES: u64 = 256 << 10;
 
 pub(super) struct Scanner {
     salt: u64,

@@ -1,5 +1,5 @@
 //! A file of frames. Its name is its header, where no damage to its bytes can reach it:
-//! `<number>-<first offset>-<queue id>-<salt>.v1.seg`.
+//! `<number>-<first offset>-<queue id>-<salt>.v2.seg`.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +7,7 @@ use super::QueueError;
 use super::frame::Stamp;
 use crate::sync::Lock;
 
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 const LANDMARK_SPACING: u64 = 128 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,6 +16,16 @@ pub(super) struct SegmentName {
     pub(super) first_offset: u64,
     pub(super) queue_id: u64,
     pub(super) salt: u64,
+    pub(super) kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Kind {
+    /// A part of the log in format 1, which is read and never extended.
+    OldLog,
+    Log,
+    /// A part of the archive of sessions.
+    Sessions,
 }
 
 pub(super) struct Segment {
@@ -28,27 +38,37 @@ pub(super) struct Segment {
 impl SegmentName {
     /// `None` for a file that is no segment.
     pub(super) fn parse(dir: &Path, file_name: &str) -> Result<Option<Self>, QueueError> {
-        let parts = file_name.strip_suffix(".seg").and_then(|stem| stem.rsplit_once(".v"));
-        let Some((fields, Ok(version))) = parts.map(|(fields, v)| (fields, v.parse::<u32>()))
-        else {
-            return Ok(None);
-        };
-        if version > FORMAT_VERSION {
+        let Some((fields, suffix)) = file_name.rsplit_once(".v") else { return Ok(None) };
+        let version = suffix.strip_suffix(".seg").and_then(|version| version.parse::<u32>().ok());
+        if version > Some(FORMAT_VERSION) {
             return Err(QueueError::NewerFormat(dir.join(file_name)));
         }
+        let kind = [Kind::OldLog, Kind::Log, Kind::Sessions]
+            .into_iter()
+            .find(|kind| kind.suffix() == suffix);
         let mut fields = fields.split('-');
         let mut next = |radix| u64::from_str_radix(fields.next()?, radix).ok();
         let mut name = || {
             let (number, first_offset) = (next(10)?, next(10)?);
-            Some(Self { number, first_offset, queue_id: next(16)?, salt: next(16)? })
+            Some(Self { number, first_offset, queue_id: next(16)?, salt: next(16)?, kind: kind? })
         };
         let sane = |name: &Self| name.number.max(name.first_offset) < 1 << 63;
         Ok(name().filter(|name| sane(name) && name.file_name() == file_name))
     }
 
     fn file_name(&self) -> String {
-        let Self { number, first_offset, queue_id, salt } = self;
-        format!("{number:010}-{first_offset:020}-{queue_id:016x}-{salt:016x}.v{FORMAT_VERSION}.seg")
+        let Self { number, first_offset, queue_id, salt, kind } = self;
+        format!("{number:010}-{first_offset:020}-{queue_id:016x}-{salt:016x}.v{}", kind.suffix())
+    }
+}
+
+impl Kind {
+    fn suffix(self) -> &'static str {
+        match self {
+            Self::OldLog => "1.seg",
+            Self::Log => "2.seg",
+            Self::Sessions => "2.sessions",
+        }
     }
 }
 

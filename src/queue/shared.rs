@@ -14,6 +14,7 @@ use super::cursor::Cursor;
 use super::era::Eras;
 use super::gate::Gate;
 use super::producer::Seat;
+use super::reserve::Reserve;
 use super::segment::Segment;
 use super::writer::Writer;
 use super::{Condition, QueueConfig, QueueCounters, QueueError, Storage};
@@ -31,6 +32,7 @@ pub(super) struct Shared {
     pub(super) config: QueueConfig,
     pub(super) id: u64,
     pub(super) eras: Eras,
+    pub(super) reserve: Reserve,
     pub(super) view: Lock<View>,
     /// There are new records, or the queue has closed.
     pub(super) grown: Event,
@@ -141,7 +143,7 @@ impl Shared {
 
     fn start_job(self: &Arc<Self>) {
         let shared = self.clone();
-        self.storage.workers.run(Box::new(move || shared.work()));
+        self.storage.run(Box::new(move || shared.work()));
     }
 
     fn work(self: Arc<Self>) {
@@ -154,9 +156,13 @@ impl Shared {
                 writer.shut();
                 self.view.lock().has_crashed = true;
             }
+            if self.inbox.lock().commands.is_empty() {
+                writer.log.rest();
+            }
             slot.take_if(|writer| writer.is_shut());
             self.measured.notify(usize::MAX);
         }
+        self.writer.lock().iter_mut().for_each(|writer| writer.log.rest());
         self.start_job();
     }
 
@@ -167,7 +173,8 @@ impl Shared {
         while bytes < MAX_ROUND_BYTES.min(self.config.segment_size()) {
             match inbox.commands.pop_front() {
                 Some(Command::Append(append)) => {
-                    bytes += append.batch.body().len() as u64;
+                    bytes +=
+                        append.batches.iter().map(|batch| batch.body().len() as u64).sum::<u64>();
                     appends.push(*append);
                 }
                 Some(Command::Control(control)) => controls.push(control),

@@ -9,7 +9,7 @@ use futures::channel::oneshot;
 
 use super::QueueError;
 use super::error::Doing;
-use super::fs::{DirEntry, FileSystem};
+use super::fs::{DirEntry, FileSystem, OpenMode};
 use super::gate::Gate;
 use super::os::OsFileSystem;
 use super::shared::Shared;
@@ -24,9 +24,16 @@ pub(super) const MEMORY_BUDGET: u64 = 12 << 20;
 /// For messages that arrive slowly, which would otherwise keep the fast ones waiting.
 const SLOW_MEMORY_BUDGET: u64 = 48 << 20;
 
+/// Regular files to lock, because a lock on a directory does not reach another host through NFS.
+pub(crate) const AGENT_LOCK: &str = ".agent.lock";
+pub(super) const QUEUE_LOCK: &str = ".lock";
+
+/// Keeps a directory locked until its last clone is dropped.
+pub(crate) type DirLock = Arc<Vec<Box<dyn Send + Sync>>>;
+
 /// A file system, the threads that wait for it, and one memory budget for all queues on it.
 ///
-/// The default is the real disk, with threads that exist only while there is work.
+/// The default is the real disk, with threads that start when there is work.
 #[derive(Clone)]
 pub struct Storage {
     pub(super) fs: Arc<dyn FileSystem>,
@@ -68,7 +75,7 @@ impl Storage {
         F: FnOnce() -> Result<T, QueueError> + Send + 'static,
     {
         let (done, result) = oneshot::channel();
-        self.workers.run(Box::new(move || drop(done.send(work()))));
+        self.run(Box::new(move || drop(done.send(work()))));
         async { result.await.unwrap_or(Err(QueueError::Closed)) }
     }
 
@@ -81,10 +88,36 @@ impl Storage {
         self.workers.run_after(delay, job);
     }
 
-    /// Makes a directory durably if need be, and locks it. This blocks.
-    pub(crate) fn claim_dir(&self, dir: &Path) -> Result<Box<dyn Send + Sync>, QueueError> {
+    /// When no thread can be started, blocking the caller is better than storing nothing.
+    pub(super) fn run(&self, job: Job) {
+        if let Err(job) = self.workers.try_run(job) {
+            job();
+        }
+    }
+
+    /// Makes a directory durably if need be, with the file `lock_name` in it. This blocks.
+    pub(crate) fn prepare_dir(&self, dir: &Path, lock_name: &str) -> Result<(), QueueError> {
         self.ensure_dir(dir)?;
-        self.lock(dir)
+        let path = dir.join(lock_name);
+        match self.fs.open(&path, OpenMode::Create).doing("create", &path) {
+            // What is stored must open on a full disk too. The directory itself is still locked.
+            Err(error) if !error.is_out_of_space() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Locks a directory, and the file `lock_name` if that is in it. This blocks.
+    pub(crate) fn lock_dir(&self, dir: &Path, lock_name: &str) -> Result<DirLock, QueueError> {
+        let own = self.lock(dir, dir)?;
+        Ok(Arc::new([own].into_iter().chain(self.lock_if_present(dir, lock_name)?).collect()))
+    }
+
+    /// An agent holds one lock for all its queues, so the directory above must be free too. The
+    /// agent takes the two in the other order, so one of two that race always sees the other.
+    pub(super) fn lock_queue(&self, dir: &Path) -> Result<DirLock, QueueError> {
+        let lock = self.lock_dir(dir, QUEUE_LOCK)?;
+        dir.parent().map(|above| self.lock_if_present(above, AGENT_LOCK)).transpose()?;
+        Ok(lock)
     }
 
     /// The entries of a directory by name. This blocks.
@@ -94,12 +127,25 @@ impl Storage {
         Ok(entries)
     }
 
-    pub(super) fn lock(&self, dir: &Path) -> Result<Box<dyn Send + Sync>, QueueError> {
-        match self.fs.lock(dir) {
+    fn lock_if_present(
+        &self,
+        dir: &Path,
+        name: &str,
+    ) -> Result<Option<Box<dyn Send + Sync>>, QueueError> {
+        let path = dir.join(name);
+        match self.fs.open(&path, OpenMode::Read) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            opened => opened.doing("open", &path).and_then(|_| self.lock(dir, &path).map(Some)),
+        }
+    }
+
+    /// Locks `path`, which stands for `dir`.
+    fn lock(&self, dir: &Path, path: &Path) -> Result<Box<dyn Send + Sync>, QueueError> {
+        match self.fs.lock(path) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 Err(QueueError::Locked(dir.into()))
             }
-            result => result.doing("lock", dir),
+            result => result.doing("lock", path),
         }
     }
 

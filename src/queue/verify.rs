@@ -59,8 +59,8 @@ pub enum Finding {
 
 /// Reads every frame and cursor of the queue in `dir`, which no process may have open. It blocks.
 pub fn verify(storage: &Storage, dir: &Path) -> Result<Report, QueueError> {
-    let _lock = storage.lock(dir)?;
-    let Contents { segments, consumers, .. } = Contents::list(storage, dir)?;
+    let _lock = storage.lock_queue(dir)?;
+    let Contents { segments, archive, consumers, .. } = Contents::list(storage, dir)?;
     let mut report = Report { segments: segments.len(), ..Report::default() };
     if segments.is_empty() && !consumers.is_empty() {
         report.findings.push(Finding::NoSegments(dir.into()));
@@ -89,6 +89,17 @@ pub fn verify(storage: &Storage, dir: &Path) -> Result<Report, QueueError> {
         report.records += survey.records;
         logged = survey.ledger.consumers;
         end = Some((path, survey.end, survey.end_offset));
+    }
+    for (index, Listed { segment, len, .. }) in archive.iter().enumerate() {
+        let survey = Survey::of(storage, segment, *len)?;
+        if !survey.whole_snapshot {
+            let start = survey.holes.first().map_or(survey.end, |hole| hole.bytes.start);
+            let (path, bytes) = (segment.path.clone(), start..(*len).max(start + 1));
+            report.findings.push(match index + 1 == archive.len() {
+                true => Finding::Torn { path, bytes },
+                false => Finding::Damaged { path, bytes, offsets: 0..0 },
+            });
+        }
     }
 
     logged.extend(consumers.into_iter().map(|name| (name, true)));

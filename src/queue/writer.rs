@@ -1,16 +1,19 @@
 //! The one owner of the log's end. It runs in rounds on a worker thread, and only while there is
 //! something to do.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::appending::Append;
 use super::frame::Body;
-use super::ledger::{self, Mark, ProducerKey};
+use super::ledger::{self, ProducerKey};
 use super::log::{Log, SMALL_WRITE_BYTES};
+use super::marks::Marks;
 use super::retention::Retention;
+use super::segment::Kind;
 use super::shared::{Control, Listed, Shared};
+use super::storage::DirLock;
 use super::{Condition, QueueError, cursor};
 use crate::Name;
 use crate::buffers::Buffer;
@@ -21,18 +24,25 @@ const IDLE: Duration = Duration::from_millis(250);
 /// How often a queue that cannot store looks again.
 const RETRY: Duration = Duration::from_secs(1);
 const RETURN_MS: u64 = 120_000;
+/// Marks take at most this much of a snapshot, and this share of a segment. More are archived.
+const MAX_SNAPSHOT_MARK_BYTES: u64 = 64 << 10;
+const SNAPSHOT_SHARE: u64 = 16;
+/// The reserve has this much for commits, beside a snapshot. A larger queue takes more commits to
+/// free its first segment, and so has more.
+const RESERVE_BYTES: std::ops::Range<u64> = 16 << 10..1 << 20;
+const RESERVE_SHARE: u64 = 64;
 
 pub(super) struct Writer {
     pub(super) shared: Arc<Shared>,
     pub(super) log: Log,
-    pub(super) marks: BTreeMap<ProducerKey, Mark>,
+    pub(super) marks: Marks,
     /// Consumers that the log does not yet know to exist (`true`) or to be deleted.
     pub(super) unlogged: BTreeMap<Name, bool>,
     pub(super) retention: Retention,
     /// Set from a failed write until a later one works.
     pub(super) failure: Option<QueueError>,
     /// `None` once the queue is shut.
-    pub(super) dir_lock: Option<Box<dyn Send + Sync>>,
+    pub(super) dir_lock: Option<DirLock>,
     pub(super) uptime: Uptime,
     pub(super) activity: Activity,
 }
@@ -62,7 +72,7 @@ impl Activity {
 
 impl Writer {
     pub(super) fn round(&mut self, appends: Vec<Append>, controls: Vec<Control>) {
-        self.expire_producers();
+        self.forget_producers();
         let rooms = self.store(appends);
         for control in controls {
             if !self.is_shut() {
@@ -83,7 +93,7 @@ impl Writer {
     /// Makes the frames durable and shows them to readers, or leaves the log as it was.
     pub(super) fn write(&mut self, mut frames: Vec<Body>) -> Result<(), QueueError> {
         if self.left_in_segment() == 0 {
-            self.roll(|_, _| true)?;
+            self.roll(&BTreeSet::new())?;
         }
         let is_seal = frames.is_empty();
         if is_seal || !self.unlogged.is_empty() {
@@ -112,19 +122,21 @@ impl Writer {
         Ok(())
     }
 
-    /// Starts a segment, whose snapshot has the producers that pass `keep`.
-    pub(super) fn roll(
-        &mut self,
-        keep: impl Fn(&ProducerKey, &Mark) -> bool,
-    ) -> Result<(), QueueError> {
+    /// Starts a segment, and leaves the producers in `forgotten` behind.
+    pub(super) fn roll(&mut self, forgotten: &BTreeSet<ProducerKey>) -> Result<(), QueueError> {
         let consumers = self.shared.cursors.lock().keys().map(Name::to_string).collect();
-        let marks = self.marks.iter().filter(|(key, mark)| keep(key, mark));
-        let marks = marks.map(|(key, mark)| mark.stored(key));
-        let snapshot = ledger::snapshot(marks, consumers, self.shared.eras.stored());
-        let snapshot: Vec<_> = snapshot.into_iter().map(Body::State).collect();
-        let rolled = self.log.roll(&snapshot, self.uptime_ms());
+        let first =
+            stored::State { consumers, eras: self.shared.eras.stored(), ..Default::default() };
+        let mark_bytes =
+            (self.shared.config.segment_size() / SNAPSHOT_SHARE).min(MAX_SNAPSHOT_MARK_BYTES);
+        let uptime_ms = self.uptime_ms();
+        let rolled = self.marks.for_snapshot(&self.log, forgotten, mark_bytes).and_then(|marks| {
+            let count = marks.len();
+            self.log
+                .roll(&Vec::from_iter(ledger::snapshot(first, marks.into_iter(), count)), uptime_ms)
+        });
         self.settle(rolled)?;
-        self.marks.retain(|key, mark| keep(key, mark));
+        self.marks.forget(forgotten);
         self.retention.snapshot_in = self.log.segment.name.number;
         self.retention.snapshot_bytes = self.log.len;
         self.activity.unsealed = true;
@@ -155,7 +167,18 @@ impl Writer {
         self.dir_lock.is_none()
     }
 
+    pub(super) fn refill_reserve(&self) {
+        let for_commits = (self.shared.view.lock().bytes() / RESERVE_SHARE)
+            .clamp(RESERVE_BYTES.start, RESERVE_BYTES.end);
+        self.shared
+            .reserve
+            .refill(for_commits + self.retention.snapshot_bytes + self.marks.unarchived_bytes());
+    }
+
     fn left_in_segment(&self) -> u64 {
+        if self.log.segment.name.kind == Kind::OldLog {
+            return 0;
+        }
         (self.retention.snapshot_bytes + self.shared.config.segment_size())
             .saturating_sub(self.log.len)
     }
@@ -203,7 +226,7 @@ impl Writer {
 
     /// A producer is forgotten through a new snapshot, so that no crash can bring it back after
     /// its id has been given a fresh start.
-    fn expire_producers(&mut self) {
+    pub(super) fn forget_producers(&mut self) {
         let retention_ms =
             self.shared.config.session_retention.as_millis().min(u64::MAX.into()) as u64;
         let now_ms = self.uptime_ms();
@@ -213,19 +236,23 @@ impl Writer {
             .uptime
             .last_sweep_ms
             .map_or(first_ms, |last| last.saturating_add(retention_ms / 8));
-        if now_ms <= due_ms || self.failure.is_some() {
+        let config = &self.shared.config;
+        if now_ms <= due_ms && !self.marks.is_crowded(config) || self.failure.is_some() {
             return;
         }
         self.uptime.last_sweep_ms = Some(now_ms);
-        for id in self.shared.seats.lock().keys() {
-            if let Some(mark) = self.marks.get_mut(&ProducerKey { named: false, id: id.clone() }) {
-                mark.active_at_ms = now_ms;
-            }
-        }
-        let is_recent = |mark: &Mark| now_ms.saturating_sub(mark.active_at_ms) <= retention_ms;
-        if !self.marks.values().all(is_recent) {
-            // A failure is noted, and the producers are remembered a while longer.
-            let _ = self.roll(|_, mark| is_recent(mark));
+        let seats = self.shared.seats.lock();
+        seats.values().for_each(|seat| self.marks.touch(&seat.key, now_ms, false));
+        let live: BTreeSet<_> = seats.values().map(|seat| seat.key.clone()).collect();
+        drop(seats);
+        let (forgotten, early) = self.marks.to_forget(config, now_ms, |key| live.contains(key));
+        // A failure is noted, and the producers are remembered a while longer.
+        if !forgotten.is_empty() && self.roll(&forgotten).is_ok() && early > 0 {
+            tracing::warn!(
+                queue = ?self.shared.dir,
+                sessions = early,
+                "the queue remembers too many sessions, and forgets the longest idle early"
+            );
         }
     }
 
@@ -248,6 +275,7 @@ impl Writer {
         self.activity.tick_booked = false;
         self.retention.on_tick();
         self.warn_if_tight();
+        self.refill_reserve();
         if !self.activity.wrote_since_tick {
             if self.activity.unsealed || self.failure.is_some() || !self.unlogged.is_empty() {
                 // A failure is noted, and the next tick tries again.

@@ -1,14 +1,15 @@
 //! The handle from which remote readers and consumers are opened.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use async_trait::async_trait;
+use bytes::Bytes;
 
 use super::control::Control;
-use super::stream;
+use super::stream::{self, Progress};
 use crate::clock::{self, Backoff, Clock};
 use crate::consumer::Commit;
+use crate::sync::Lock;
 use crate::transport::{Code, Transport};
 use crate::wire::v1::{self, control_request::Command};
 use crate::{Consumer, Name, ReadError, Reader, Secret};
@@ -28,7 +29,7 @@ pub struct Client {
 struct RemoteCommit {
     control: Control,
     template: v1::Commit,
-    committed: Arc<AtomicU64>,
+    progress: Arc<Lock<Progress>>,
 }
 
 impl Client {
@@ -70,12 +71,12 @@ impl Client {
             consumer: consumer.clone(),
             ..Default::default()
         };
-        let committed = Arc::<AtomicU64>::default();
-        let (reader, lease) = self.open(request, committed.clone()).await?;
-        let template = v1::Commit { queue, consumer, lease, position: 0 };
+        let progress = Arc::<Lock<Progress>>::default();
+        let (reader, lease) = self.open(request, progress.clone()).await?;
+        let template = v1::Commit { queue, consumer, lease, ..Default::default() };
         Ok(Consumer::new(
             reader,
-            RemoteCommit { control: Control::new(self.clone()), template, committed },
+            RemoteCommit { control: Control::new(self.clone()), template, progress },
         ))
     }
 
@@ -115,18 +116,16 @@ impl Client {
     async fn open(
         &self,
         mut request: v1::ReadRequest,
-        committed: Arc<AtomicU64>,
+        progress: Arc<Lock<Progress>>,
     ) -> Result<(Reader, Option<v1::Lease>), ReadError> {
         request.credential = self.secret.expose().to_owned();
         let is_passing =
             |error: &ReadError| self.waits && (error.is_transient() || is_missing(error));
         let call = self.retry(is_passing, || stream::open(self, &request)).await?;
         let opened = call.opened;
-        committed.store(opened.start, Ordering::Relaxed);
-        Ok((
-            Reader::new(&opened, stream::follow(self.clone(), request, call, committed)),
-            opened.lease,
-        ))
+        *progress.lock() = Progress { committed: opened.start, seen: call.start };
+        let pieces = stream::follow(self.clone(), request, call, progress);
+        Ok((Reader::new(&opened, pieces, Arc::default()), opened.lease))
     }
 }
 
@@ -136,11 +135,13 @@ fn is_missing(error: &ReadError) -> bool {
 
 #[async_trait]
 impl Commit for RemoteCommit {
-    async fn commit(&self, position: u64) -> Result<(), ReadError> {
-        let command = || Command::Commit(v1::Commit { position, ..self.template.clone() });
+    async fn commit(&self, position: u64, _: Option<Bytes>) -> Result<(), ReadError> {
+        let seen = self.progress.lock().seen;
+        let command = || Command::Commit(v1::Commit { position, seen, ..self.template.clone() });
         let attempt = || self.control.execute(command());
         self.control.client().retry(ReadError::is_transient, attempt).await?;
-        self.committed.fetch_max(position, Ordering::Relaxed);
+        let mut progress = self.progress.lock();
+        progress.committed = progress.committed.max(position);
         Ok(())
     }
 }

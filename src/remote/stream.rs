@@ -1,7 +1,6 @@
 //! A `Read` call that is opened again where it broke off.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
@@ -10,15 +9,25 @@ use super::Client;
 use crate::ReadError;
 use crate::clock::{self, Backoff};
 use crate::consumer::Pieces;
+use crate::sync::Lock;
 use crate::transport::Status;
 use crate::wire::v1::{self, piece::Piece};
-use crate::wire::{self, READ_PATH};
+use crate::wire::{self, Point, READ_PATH};
 
 type Responses = BoxStream<'static, Result<Bytes, Status>>;
 
 pub(super) struct ReadCall {
     pub(super) opened: v1::Opened,
+    pub(super) start: Option<Point>,
     responses: Responses,
+}
+
+/// What a stream and its commits tell each other, and show the agent when they reconnect.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Progress {
+    pub(super) committed: u64,
+    /// The point after all that has been received. `None` if the agent gives none.
+    pub(super) seen: Option<Point>,
 }
 
 struct Follower {
@@ -27,7 +36,7 @@ struct Follower {
     request: v1::ReadRequest,
     responses: Responses,
     backoff: Backoff,
-    committed: Arc<AtomicU64>,
+    progress: Arc<Lock<Progress>>,
 }
 
 pub(super) async fn open(
@@ -38,23 +47,23 @@ pub(super) async fn open(
     let mut responses = client.transport.call(READ_PATH, requests).await?.messages;
     let first: v1::ReadResponse = next_message(&mut responses).await?;
     let opened = first.opened.ok_or(ReadError::Malformed("the first response opens nothing"))?;
-    Ok(ReadCall { opened, responses })
+    Ok(ReadCall { opened, start: first.end, responses })
 }
 
 pub(super) fn follow(
     client: Client,
     request: v1::ReadRequest,
     call: ReadCall,
-    committed: Arc<AtomicU64>,
+    progress: Arc<Lock<Progress>>,
 ) -> Pieces {
-    let ReadCall { opened, responses } = call;
+    let ReadCall { opened, responses, .. } = call;
     let request = v1::ReadRequest { from: Some(opened.start), resumes: Some(opened), ..request };
     let follower = Follower {
         backoff: Backoff::standard(&*client.clock),
         client,
         request,
         responses,
-        committed,
+        progress,
     };
     stream::try_unfold(follower, |mut follower| async {
         Ok(Some((follower.next().await?, follower)))
@@ -78,6 +87,7 @@ impl Follower {
                     self.backoff.reset();
                     let end = response.pieces.last().and_then(end_of);
                     self.request.from = end.or(self.request.from);
+                    self.progress.lock().seen = response.end;
                     return Ok(response.pieces);
                 }
                 Err(error) if error.is_transient() => tracing::debug!(%error, "a read broke off"),
@@ -85,10 +95,10 @@ impl Follower {
             }
             self.responses = stream::empty().boxed();
             clock::sleep_for(&*self.client.clock, self.backoff.next_delay()).await;
-            let (client, request, committed) = (&self.client, &self.request, &self.committed);
+            let (client, request, progress) = (&self.client, &self.request, &self.progress);
             let reopen = || async {
-                let committed = committed.load(Ordering::Relaxed);
-                open(client, &v1::ReadRequest { committed, ..request.clone() }).await
+                let Progress { committed, seen } = *progress.lock();
+                open(client, &v1::ReadRequest { committed, seen, ..request.clone() }).await
             };
             self.responses = client.retry(ReadError::is_transient, reopen).await?.responses;
         }

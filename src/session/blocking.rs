@@ -90,6 +90,22 @@ impl BlockingSender {
     }
 }
 
+/// Nothing waits for the session's thread, so the records are lost if the program ends now.
+impl Drop for Family {
+    fn drop(&mut self) {
+        let is_moving = |sender: &&Sender| !matches!(sender.state(), SessionState::Stalled(_));
+        // The sender itself warns if it is stalled.
+        let records = self
+            .senders
+            .get()
+            .filter(is_moving)
+            .map_or(0, |sender| sender.counters().in_flight.records);
+        if records > 0 {
+            tracing::warn!(records, "a sender is dropped with records unconfirmed: call close");
+        }
+    }
+}
+
 impl std::fmt::Debug for BlockingSender {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("BlockingSender").field(&self.0.senders.get()).finish()

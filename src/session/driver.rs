@@ -15,12 +15,14 @@ use futures::{FutureExt, StreamExt};
 use super::fork::ProcessLocal;
 use super::machine::{Ending, Machine, Transmit};
 use super::mailbox::Mailbox;
-use super::{NumberedSender, Sender, SessionConfig, SessionState, Ticket};
+use super::{Checkpoint, Counters, NumberedSender, Sender, SessionConfig, SessionState, Ticket};
 use crate::buffers::Pool;
 use crate::clock::{self, Alarm, Clock};
 use crate::transport::{Code, Reply, Status, Transport};
 use crate::wire::SESSION_PATH;
 
+/// Where warnings about outages are logged, so that a program with its own can filter them out.
+pub(crate) const OUTAGE_TARGET: &str = "ackline::session::outage";
 /// After this many steps the session lets other tasks run.
 const STEPS_PER_POLL: usize = 64;
 
@@ -39,7 +41,9 @@ struct Driver<T, C> {
     alarm: Alarm,
     call: Option<Call>,
     logged_state: SessionState,
-    logged_in_doubt: u64,
+    logged: Counters,
+    /// An outage has been logged, and no call has been accepted since.
+    is_outage_logged: bool,
 }
 
 struct Call {
@@ -56,18 +60,38 @@ enum Responses {
 impl<T: Transport, C: Clock> Session<T, C> {
     /// A session that numbers its records itself. It connects when it is first polled.
     pub fn new(transport: T, clock: C, config: SessionConfig) -> (Sender, Self) {
-        Self::start(transport, clock, &config, None)
+        Self::start(transport, clock, &config, None, None)
     }
 
     /// A session that an application can resume after its own restart, by numbering its records.
     /// It keeps the ticket's id for good, whatever `config.session_id` is.
+    ///
+    /// If the agent loses acknowledged records, as by a restore, the session reports them as a gap
+    /// and goes on. An application that can send them again uses [`Self::resume`].
     pub fn with_ticket(
         transport: T,
         clock: C,
         config: SessionConfig,
         ticket: Ticket,
     ) -> (NumberedSender, Self) {
-        let (sender, session) = Self::start(transport, clock, &config, Some(ticket));
+        let (sender, session) = Self::start(transport, clock, &config, Some(ticket), None);
+        (NumberedSender(sender), session)
+    }
+
+    /// As [`Self::with_ticket`], for an application that keeps its records after their ack.
+    ///
+    /// `last_seq_no` then says exactly where to go on: after `checkpoint` if the agent has only
+    /// forgotten the session, and further back if it has lost records. If it loses some while the
+    /// session runs, that ends with [`SendError::Diverged`](super::SendError::Diverged).
+    pub fn resume(
+        transport: T,
+        clock: C,
+        config: SessionConfig,
+        ticket: Ticket,
+        checkpoint: Checkpoint,
+    ) -> (NumberedSender, Self) {
+        let (sender, session) =
+            Self::start(transport, clock, &config, Some(ticket), Some(checkpoint));
         (NumberedSender(sender), session)
     }
 
@@ -76,18 +100,20 @@ impl<T: Transport, C: Clock> Session<T, C> {
         clock: C,
         config: &SessionConfig,
         ticket: Option<Ticket>,
+        resumed: Option<Checkpoint>,
     ) -> (Sender, Self) {
         let (clock, pool) = (Arc::new(clock), Pool::default());
         let mailbox = Mailbox::new(config, clock.clone(), pool.clone());
         let driver = Driver {
             transport: Arc::new(transport),
-            machine: Machine::new(config, ticket, pool, clock::random_u64(&clock)),
+            machine: Machine::new(config, ticket, resumed, pool, clock::random_u64(&clock)),
             alarm: Alarm::new(&clock),
             clock,
             mailbox: mailbox.clone(),
             call: None,
             logged_state: SessionState::Connecting,
-            logged_in_doubt: 0,
+            logged: Counters::default(),
+            is_outage_logged: false,
         };
         (Sender::new(mailbox), Self(ProcessLocal::new(Box::new(driver))))
     }
@@ -191,8 +217,26 @@ impl<T: Transport, C: Clock> Driver<T, C> {
             self.logged_state = self.machine.state().clone();
             tracing::debug!(state = ?self.logged_state, "the session's state changed");
         }
-        let in_doubt = self.machine.counters().in_doubt;
-        let records = in_doubt - std::mem::replace(&mut self.logged_in_doubt, in_doubt);
+        let (now, before) = (self.machine.counters(), self.logged);
+        self.logged = now;
+        // A call that was accepted and then ends is no outage yet: proxies close idle ones.
+        match self.machine.failed_opening() {
+            Some(stall) if !std::mem::replace(&mut self.is_outage_logged, true) => {
+                tracing::warn!(target: OUTAGE_TARGET, "records wait, and the session keeps trying: {stall}");
+            }
+            None if now.calls_initialized > before.calls_initialized
+                && std::mem::take(&mut self.is_outage_logged) =>
+            {
+                tracing::info!(target: OUTAGE_TARGET, "the session is connected");
+            }
+            _ => {}
+        }
+        if now.losses > before.losses {
+            tracing::warn!(
+                "the agent has lost records that it had acknowledged; its consumers get a gap"
+            );
+        }
+        let records = now.in_doubt - before.in_doubt;
         if records > 0 {
             tracing::warn!(
                 records,

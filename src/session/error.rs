@@ -1,9 +1,10 @@
 //! What a producer can be told.
 
+use super::Receipt;
 use crate::NewRecord;
 use crate::transport::Status;
 
-/// Why a record, a flush or a close failed.
+/// Why a record, a flush or a close failed. [`Self::retry`] says whether to send it again.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum SendError {
@@ -33,8 +34,8 @@ pub enum SendError {
         records: u64,
     },
     /// The records stay queued, and are stored once an operator has mended the agent or its
-    /// credentials. Wait again; do not send them again.
-    #[error("the agent refuses the session: {0}")]
+    /// credentials. Do not send them again: wait again, on [`Self::receipt`] after a `send`.
+    #[error("the agent refuses the session, and its records stay queued: {0}")]
     Refused(Status),
     /// The record was not accepted, as the session is closing or has ended.
     #[error("the session is closed")]
@@ -53,12 +54,59 @@ pub enum SendError {
         /// How many records were not acknowledged.
         records: u64,
     },
+    /// A session from `Session::resume` has ended, since the agent has lost records that it had
+    /// acknowledged. Resume again from the last checkpoint, and send what follows `last_seq_no`.
+    #[error("the agent was restored or replaced, and has lost records that it had acknowledged")]
+    Diverged,
     /// The session belongs to the parent process. Start a new one, or use a `BlockingSender`.
     #[error("the session was made before this process was forked")]
     Forked,
     /// The machine is short of threads; a retry may help.
     #[error("cannot start the session's thread: {0}")]
     NoThread(std::io::ErrorKind),
+}
+
+/// What sending a record again would do, after a [`SendError`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Retry {
+    /// It is not stored and never will be. A new session can take it.
+    Safe,
+    /// It is still queued, and would be stored twice. Wait for it instead.
+    StillQueued,
+    /// It may be stored already. Only a ticket makes sending it again safe.
+    MayDuplicate,
+    /// It is not stored, and would fail in the same way.
+    Futile,
+}
+
+impl SendError {
+    /// What sending the record again would do.
+    pub fn retry(&self) -> Retry {
+        match self {
+            Self::Closed | Self::Forked | Self::NoThread(_) => Retry::Safe,
+            Self::Refused(_) => Retry::StillQueued,
+            Self::Unconfirmed { .. } | Self::TicketConflict { .. } | Self::Diverged => {
+                Retry::MayDuplicate
+            }
+            Self::TooLarge { .. }
+            | Self::TooManyKeys(_)
+            | Self::OutOfOrder { .. }
+            | Self::Rejected { .. } => Retry::Futile,
+        }
+    }
+
+    /// The receipt of a record that `send` has left queued.
+    pub fn receipt(&self) -> Option<Receipt> {
+        if let Self::Refused(status) = self { status.attachment().cloned() } else { None }
+    }
+
+    pub(super) fn with_receipt(self, receipt: Receipt) -> Self {
+        match self {
+            Self::Refused(status) => Self::Refused(status.with_attachment(receipt)),
+            other => other,
+        }
+    }
 }
 
 /// Why `try_feed` did not take a record.

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::{SessionConfig, Ticket};
-use crate::wire::{self, QUEUE_KEY, ua};
+use crate::wire::{self, Point, QUEUE_KEY, ua};
 
 pub(super) struct Identity {
     /// All of `Initialize` that never changes.
@@ -44,13 +44,18 @@ impl Identity {
         self.version == 0
     }
 
-    pub(super) fn initialize(&self) -> Bytes {
+    pub(super) fn initialize(&self, seen: Point) -> Bytes {
         let session_binding_proof = match &self.ticket {
             Some(ticket) if self.token.is_empty() => Bytes::copy_from_slice(&ticket.proof()),
             _ => self.token.clone(),
         };
         let session_id = self.id.clone();
-        let hello = ua::Initialize { session_id, session_binding_proof, ..self.constant.clone() };
+        let hello = ua::Initialize {
+            session_id,
+            session_binding_proof,
+            seen: Some(seen),
+            ..self.constant.clone()
+        };
         wire::encode(&ua::Request { request: Some(ua::request::Request::Initialize(hello)) })
     }
 

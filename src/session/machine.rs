@@ -10,14 +10,17 @@ use super::identity::Identity;
 use super::outbox::{Chunk, Outbox};
 use super::timers::{Timer, Timers};
 use super::watchdog::Watchdog;
-use super::{Counters, SessionConfig, SessionState, Stall, Ticket};
+use super::{Checkpoint, Counters, SessionConfig, SessionState, Stall, Ticket};
 use crate::buffers::Pool;
 use crate::clock::{self, Backoff};
 use crate::transport::{Code, Status};
 use crate::wire::ua::{self, response::Response};
+use crate::wire::{self, GAP_KEY, Point};
 
 /// What a gRPC server takes unless it says otherwise.
 const STOCK_REQUEST_LIMIT: usize = 4 << 20;
+/// More than the encoding adds to the detail of a loss report.
+const REPORT_FRAMING: usize = 64;
 const MIN_BATCH_BYTES: usize = 1 << 10;
 /// h2 closes a connection on which many tiny frames lie unread, as they do at a full agent. With
 /// this many batches unacknowledged, the next one waits until it is full.
@@ -45,6 +48,7 @@ pub(super) enum Ending {
     Drained,
     GaveUp(Status),
     TicketConflict,
+    Diverged,
 }
 
 pub(super) enum Transmit {
@@ -57,6 +61,15 @@ pub(super) enum Transmit {
 struct Numbering {
     acked: u64,
     highest_sent: u64,
+    /// The queue's history had all that is acknowledged before this point.
+    point: Point,
+}
+
+/// The report of acknowledged records that the agent has lost. It takes the last of their numbers,
+/// so it comes before all that is unacknowledged, and is stored once.
+struct Report {
+    first_lost: u64,
+    is_sent: bool,
 }
 
 pub(super) struct Machine {
@@ -64,6 +77,11 @@ pub(super) struct Machine {
     identity: Identity,
     /// `None` until the first `Initialized` under the present id.
     numbering: Option<Numbering>,
+    /// Set if the application can send acknowledged records again.
+    resumed: Option<Checkpoint>,
+    report: Option<Report>,
+    /// The last call failed before the agent had accepted it.
+    has_failed_to_open: bool,
     outbox: Outbox,
     timers: Timers,
     watchdog: Watchdog,
@@ -82,6 +100,7 @@ impl Machine {
     pub(super) fn new(
         config: &SessionConfig,
         ticket: Option<Ticket>,
+        resumed: Option<Checkpoint>,
         pool: Pool,
         seed: u64,
     ) -> Self {
@@ -89,6 +108,9 @@ impl Machine {
             phase: Phase::Due,
             identity: Identity::new(config, ticket),
             numbering: None,
+            resumed,
+            report: None,
+            has_failed_to_open: false,
             outbox: Outbox::new(pool),
             timers: Timers::default(),
             watchdog: Watchdog::new(config.inactivity_timeout),
@@ -110,7 +132,7 @@ impl Machine {
             self.phase = Phase::Opening;
             self.counters.calls_made += 1;
             self.watch(now);
-            self.identity.initialize()
+            self.identity.initialize(self.checkpoint().or(self.resumed).unwrap_or_default().point)
         })
     }
 
@@ -120,6 +142,10 @@ impl Machine {
             return None;
         };
         let limit = self.agent_limit.unwrap_or(STOCK_REQUEST_LIMIT);
+        if let Some(report) = self.report.as_mut().filter(|report| !report.is_sent) {
+            report.is_sent = true;
+            return Some(Transmit::Request(report.encode(numbering.acked, limit)));
+        }
         let batch = self.outbox.next_batch(self.watchdog.batch_bytes(self.batch_bytes), limit);
         // Records that can never fit have no ack to wait for.
         self.outbox.acknowledge(numbering.acked);
@@ -172,7 +198,7 @@ impl Machine {
             self.timers.set_no_later(Timer::ForcedClose, deadline);
         }
         let between_calls = matches!(self.phase, Phase::Due | Phase::Opening | Phase::Waiting);
-        if between_calls && self.outbox.is_empty() {
+        if between_calls && self.is_drained() {
             self.end(Ending::Drained);
         }
     }
@@ -185,7 +211,7 @@ impl Machine {
         let opening = self.phase == Phase::Opening;
         match ua::Response::decode(message).map(|message| message.response) {
             Ok(Some(Response::Initialized(reply))) if opening => self.initialized(now, reply),
-            Ok(Some(Response::Ack(ack))) if !opening => self.acked(now, ack.seq_no),
+            Ok(Some(Response::Ack(ack))) if !opening => self.acked(now, ack),
             Ok(Some(_)) => self.broke_protocol(now, "sent a response out of order"),
             Ok(None) => {}
             Err(_) => self.broke_protocol(now, "sent a response that cannot be decoded"),
@@ -194,7 +220,7 @@ impl Machine {
 
     /// `None` is the status `OK`.
     pub(super) fn handle_call_end(&mut self, now: Instant, status: Option<Status>) {
-        if self.closing && self.outbox.is_empty() {
+        if self.closing && self.is_drained() {
             return self.end(Ending::Drained);
         }
         let status = status.unwrap_or_else(|| Status::unavailable("the agent ended the call"));
@@ -244,8 +270,16 @@ impl Machine {
         self.identity.id()
     }
 
-    pub(super) fn last_acked(&self) -> Option<u64> {
-        self.numbering.map(|numbering| numbering.acked)
+    pub(super) fn checkpoint(&self) -> Option<Checkpoint> {
+        self.numbering.map(|Numbering { acked, point, .. }| Checkpoint { seq_no: acked, point })
+    }
+
+    /// Why the agent could not be reached, or did not accept the last call.
+    pub(super) fn failed_opening(&self) -> Option<&Stall> {
+        match &self.state {
+            SessionState::Stalled(stall) if self.has_failed_to_open => Some(stall),
+            _ => None,
+        }
     }
 
     /// Without `received` and `in_flight`, which the mailbox knows.
@@ -258,38 +292,68 @@ impl Machine {
         let last = reply.last_seq_no;
         let same_id = reply.session_id == self.identity.id();
         let stranger = || Status::new(Code::AlreadyExists, "another producer writes under this id");
-        let (acked, highest_sent, agent_cannot_tell) = match self.numbering.filter(|_| same_id) {
+        let fresh =
+            Numbering { acked: last, highest_sent: last, point: reply.end.unwrap_or_default() };
+        let (mut report, mut agent_cannot_tell) = (None, false);
+        let numbering = match self.numbering.filter(|_| same_id) {
             Some(known) if last > known.highest_sent => return self.conflict(now, stranger()),
-            Some(known) => (known.acked.max(last), known.highest_sent, last < known.acked),
-            None if self.identity.has_ticket() && same_id => (last, last, false),
+            Some(known) if last >= known.acked => {
+                Numbering { highest_sent: known.highest_sent, ..fresh }
+            }
+            Some(_) if reply.diverged && self.resumed.is_some() => {
+                return self.end(Ending::Diverged);
+            }
+            Some(known) => {
+                report = reply.diverged.then_some(Report { first_lost: last + 1, is_sent: false });
+                agent_cannot_tell = !reply.diverged;
+                if reply.end.is_none() {
+                    tracing::warn!(
+                        "the agent reports less than it acknowledged, and cannot say whether it lost records"
+                    );
+                }
+                known
+            }
+            None if self.identity.has_ticket() && same_id => match self.resumed {
+                // The agent has forgotten the session, and still has its records.
+                Some(Checkpoint { seq_no, point }) if last < seq_no && !reply.diverged => {
+                    Numbering { acked: seq_no, highest_sent: seq_no, point }
+                }
+                _ => fresh,
+            },
             None if self.identity.has_ticket() || last > MAX_FIRST_SEQ_NO => {
                 return self.conflict(now, stranger());
             }
             None => {
                 self.outbox.renumber_after(last);
-                (last, last, true)
+                agent_cannot_tell = true;
+                fresh
             }
         };
+        self.counters.losses += u64::from(report.is_some() && self.report.is_none());
+        (self.numbering, self.report) = (Some(numbering), report);
         self.identity.adopt(reply);
-        self.numbering = Some(Numbering { acked, highest_sent });
-        if self.outbox.acknowledge(acked) {
+        if self.outbox.acknowledge(numbering.acked) {
             self.backoff.reset();
         }
         if agent_cannot_tell {
             self.counters.in_doubt += self.outbox.take_doubtful();
         }
         self.counters.calls_initialized += 1;
+        self.has_failed_to_open = false;
         self.phase = Phase::Streaming { since: now };
         self.state = SessionState::Connected;
         self.watch(now);
     }
 
-    fn acked(&mut self, now: Instant, seq_no: u64) {
+    fn acked(&mut self, now: Instant, ua::Ack { seq_no, end }: ua::Ack) {
         let Some(numbering) = self.numbering.as_mut().filter(|known| seq_no <= known.highest_sent)
         else {
             return self.broke_protocol(now, "acknowledged a record that was never sent");
         };
-        numbering.acked = numbering.acked.max(seq_no);
+        if seq_no >= numbering.acked {
+            (numbering.acked, numbering.point) = (seq_no, end.unwrap_or_default());
+            self.report = None;
+        }
         if self.outbox.acknowledge(seq_no) {
             self.backoff.reset();
             self.watchdog.saw_ack(now);
@@ -320,7 +384,7 @@ impl Machine {
             return self.end(Ending::TicketConflict);
         }
         self.identity.forget();
-        self.numbering = None;
+        (self.numbering, self.report) = (None, None);
         self.retry(now, status);
     }
 
@@ -337,6 +401,7 @@ impl Machine {
             Stall::Disconnected(status)
         });
         self.counters.errors += 1;
+        self.has_failed_to_open = self.phase == Phase::Opening;
         self.outbox.rewind();
         self.phase = Phase::Waiting;
         self.timers.set(Timer::Reconnect, now, self.backoff.next_delay());
@@ -351,14 +416,18 @@ impl Machine {
 
     /// Restarts the watchdog if a response is owed, and stops it if none is.
     fn watch(&mut self, now: Instant) {
-        let idle =
-            matches!(self.phase, Phase::Streaming { .. }) && self.outbox.on_the_wire.records == 0;
+        let is_owed = self.outbox.on_the_wire.records > 0 || self.report.is_some();
+        let idle = matches!(self.phase, Phase::Streaming { .. }) && !is_owed;
         if self.has_call() && !idle {
             self.timers.set(Timer::Watchdog, now, self.watchdog.wait(now));
         } else {
             self.watchdog.rest();
             self.timers.stop(Timer::Watchdog);
         }
+    }
+
+    fn is_drained(&self) -> bool {
+        self.outbox.is_empty() && self.report.is_none()
     }
 
     fn obstacle(&self) -> Status {
@@ -369,5 +438,28 @@ impl Machine {
             SessionState::Stalled(stall) => Status::new(Code::DeadlineExceeded, stall),
             _ => Status::new(Code::DeadlineExceeded, "the agent did not answer in time"),
         }
+    }
+}
+
+impl Report {
+    /// The report's timestamp is left to the agent.
+    fn encode(&self, last_lost: u64, limit: usize) -> Bytes {
+        let mut detail = format!(
+            "the agent acknowledged seq_no {} to {last_lost} of this session, and was then restored or replaced without them",
+            self.first_lost
+        );
+        detail.truncate(limit.saturating_sub(REPORT_FRAMING));
+        let meta = vec![ua::MessageMetaItem {
+            key: GAP_KEY.into(),
+            value: vec![detail],
+            ..Default::default()
+        }];
+        let batch = ua::DataBatch {
+            seq_no: vec![last_lost],
+            timestamp: Vec::new(),
+            payload: vec![Bytes::new()],
+            meta,
+        };
+        wire::encode(&ua::Request { request: Some(ua::request::Request::DataBatch(batch)) })
     }
 }

@@ -11,7 +11,7 @@ use futures::task::AtomicWaker;
 use super::machine::{Ending, Machine};
 use super::outbox::Chunk;
 use super::receipt::{Fate, Receipt};
-use super::{Counters, SendError, SessionConfig, SessionState, Stall, Tally};
+use super::{Checkpoint, Counters, SendError, SessionConfig, SessionState, Stall, Tally};
 use crate::NewRecord;
 use crate::buffers::Pool;
 use crate::clock::{self, Clock};
@@ -55,7 +55,7 @@ struct Requests {
 pub(super) struct Results {
     pub(super) state: SessionState,
     pub(super) session_id: String,
-    pub(super) last_acked: Option<u64>,
+    pub(super) checkpoint: Option<Checkpoint>,
     /// Records that failed alone.
     pub(super) rejected: u64,
     /// Set at the end: what those who still wait are told.
@@ -240,13 +240,13 @@ impl Mailbox {
         let progressed = results.settled != settled;
         let is_news = progressed
             || results.state != *machine.state()
-            || results.last_acked != machine.last_acked();
+            || results.checkpoint != machine.checkpoint();
         results.counters = counters;
         if is_news {
             results.settled = settled;
             results.rejected = counters.dropped.records;
             results.state = machine.state().clone();
-            results.last_acked = machine.last_acked();
+            results.checkpoint = machine.checkpoint();
             machine.session_id().clone_into(&mut results.session_id);
         }
         drop(results);
@@ -279,6 +279,7 @@ impl Mailbox {
             Ending::Drained => SendError::Closed,
             Ending::GaveUp(cause) => SendError::Unconfirmed { records, cause },
             Ending::TicketConflict => SendError::TicketConflict { records },
+            Ending::Diverged => SendError::Diverged,
         });
         drop(results);
         self.changed.notify(usize::MAX);

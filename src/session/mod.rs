@@ -2,6 +2,7 @@
 //! which is the [`Session`] future, and stays in the machine's outbox until it is acknowledged.
 
 pub(crate) mod blocking;
+mod checkpoint;
 mod config;
 mod driver;
 mod error;
@@ -19,9 +20,12 @@ mod timers;
 mod watchdog;
 
 pub use blocking::BlockingSender;
+pub use checkpoint::{Checkpoint, InvalidCheckpoint};
 pub use config::SessionConfig;
+#[cfg(feature = "cli")]
+pub(crate) use driver::OUTAGE_TARGET;
 pub use driver::Session;
-pub use error::{SendError, TryFeedError};
+pub use error::{Retry, SendError, TryFeedError};
 pub use numbered::NumberedSender;
 pub use receipt::Receipt;
 pub use report::{Counters, SessionState, Stall, Tally};

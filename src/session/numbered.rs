@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{Counters, Receipt, SendError, Sender, SessionState, TryFeedError};
+use super::mailbox::Results;
+use super::{Checkpoint, Counters, Receipt, SendError, Sender, SessionState, TryFeedError};
 use crate::NewRecord;
 
 /// Sends records that the application numbers itself: by a row id, say, or a position in a file.
@@ -15,16 +16,30 @@ pub struct NumberedSender(pub(super) Sender);
 impl NumberedSender {
     /// Waits for the agent, and returns the highest number known to be on its disk, or 0.
     ///
-    /// An agent forgets a session that stays idle for long. So note the last acknowledged number
-    /// now and then, and resume after the higher of the two. Cancelling it changes nothing.
+    /// An agent forgets a session that stays idle for long. A session from
+    /// [`Session::resume`](super::Session::resume) allows for that. With any other, note the last
+    /// acknowledged number now and then, and go on after the higher of the two.
+    ///
+    /// Cancelling it changes nothing.
     pub async fn last_seq_no(&self) -> Result<u64, SendError> {
-        let mailbox = self.0.mailbox()?;
-        mailbox.until(|results| results.last_acked.map(Ok).or(results.obstacle().map(Err))).await
+        let known = |results: &Results| results.checkpoint.map(|checkpoint| Ok(checkpoint.seq_no));
+        self.0.mailbox()?.until(|results| known(results).or(results.obstacle().map(Err))).await
     }
 
     /// What [`Self::last_seq_no`] gives, unless that would wait or fail.
     pub fn last_acknowledged(&self) -> Option<u64> {
-        self.0.mailbox().ok()?.inspect(|results| results.last_acked)
+        self.checkpoint().map(|checkpoint| checkpoint.seq_no)
+    }
+
+    /// What to store now and then, for the next [`Session::resume`](super::Session::resume).
+    /// `None` until the agent has answered.
+    pub fn checkpoint(&self) -> Option<Checkpoint> {
+        self.0.mailbox().ok()?.inspect(|results| results.checkpoint)
+    }
+
+    /// Why the session has ended, if it has.
+    pub(crate) fn ending(&self) -> Option<SendError> {
+        self.0.mailbox().ok()?.inspect(|results| results.failure.clone())
     }
 
     /// As [`Sender::feed`]: if it is cancelled, the record was not queued.

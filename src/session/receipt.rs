@@ -73,6 +73,12 @@ impl Future for Receipt {
     }
 }
 
+impl Clone for Receipt {
+    fn clone(&self) -> Self {
+        Self(self.0.map(|own| Awaited { fate: own.fate.clone(), index: own.index, listener: None }))
+    }
+}
+
 impl std::fmt::Debug for Receipt {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Receipt").field("outcome", &self.outcome()).finish()

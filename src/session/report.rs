@@ -55,6 +55,8 @@ pub struct Counters {
     pub on_the_wire: Tally,
     /// Records sent again to an agent that may hold them and cannot tell, so perhaps stored twice.
     pub in_doubt: u64,
+    /// Times that the agent turned out to have lost acknowledged records. Each is a gap in its queue.
+    pub losses: u64,
     /// Batches sent, with repeats.
     pub batches: u64,
     /// Calls opened.

@@ -55,7 +55,8 @@ impl Sender {
     /// Queues a record, and returns once it is on the agent's disk.
     ///
     /// If it is cancelled, the record may be queued and will then be stored. To put a timeout on
-    /// a record, `feed` it and put the timeout on the [`Receipt`].
+    /// a record, `feed` it and put the timeout on the [`Receipt`]. After an error, ask
+    /// [`SendError::retry`] before you send it again.
     pub async fn send<'a>(&self, record: impl Into<NewRecord<'a>>) -> Result<(), SendError> {
         self.send_as(None, record.into()).await
     }
@@ -149,7 +150,8 @@ impl Sender {
         number: Option<u64>,
         record: NewRecord<'_>,
     ) -> Result<(), SendError> {
-        let outcome = self.feed_as(number, record).await?.await;
+        let mut receipt = self.feed_as(number, record).await?;
+        let outcome = (&mut receipt).await.map_err(|error| error.with_receipt(receipt));
         if let Err(SendError::TooLarge { .. }) = outcome {
             // A flush may have reported this one already.
             let rejected = self.mailbox()?.inspect(|results| results.rejected);
@@ -182,6 +184,11 @@ impl std::fmt::Debug for Sender {
 
 impl Drop for Link {
     fn drop(&mut self) {
+        let records = self.0.counters().in_flight.records;
+        let state = self.0.inspect(|results| results.state.clone());
+        if let (SessionState::Stalled(stall), 1..) = (state, records) {
+            tracing::warn!(records, "a sender is dropped with records unconfirmed: {stall}");
+        }
         self.0.close(None);
     }
 }

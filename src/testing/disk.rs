@@ -6,6 +6,7 @@
 //! - A write that fails, for lack of space too, leaves any leading part of itself.
 //! - After a sync fails, readers still see the bytes, and no later sync writes them.
 //! - A process that dies leaves all that it wrote in the cache.
+//! - On a copy-on-write disk, overwriting a block takes a free one.
 //! - Synced bytes change only through [`MemoryDisk::edit`].
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -45,6 +46,7 @@ struct State {
     locks: BTreeMap<PathBuf, Weak<()>>,
     random: fastrand::Rng,
     capacity: u64,
+    copies_on_write: bool,
     process: u64,
     operations: u64,
     dies_at: Option<u64>,
@@ -67,6 +69,7 @@ impl MemoryDisk {
             locks: BTreeMap::new(),
             random: fastrand::Rng::with_seed(seed),
             capacity: FULL_SIZE,
+            copies_on_write: false,
             process: 0,
             operations: 0,
             dies_at: None,
@@ -130,6 +133,11 @@ impl MemoryDisk {
     /// Sets the size of the disk, which may be less than is in use.
     pub fn set_capacity(&self, bytes: u64) {
         self.0.lock().capacity = bytes;
+    }
+
+    /// Makes overwriting need free space, as it does on btrfs and ZFS.
+    pub fn set_copy_on_write(&self, copies: bool) {
+        self.0.lock().copies_on_write = copies;
     }
 
     /// Cancels every fault that is still to come, and gives the disk its full size again.
@@ -301,7 +309,8 @@ impl File for OpenFile {
         let mut state = self.mount.begin()?;
         let free = state.capacity.saturating_sub(state.used()) as usize / BLOCK_BYTES * BLOCK_BYTES;
         let mut inode = self.inode.lock();
-        let reach = inode.cache.len().next_multiple_of(BLOCK_BYTES) + free;
+        let owned = inode.cache.len().next_multiple_of(BLOCK_BYTES);
+        let reach = if state.copies_on_write { position as usize } else { owned } + free;
         let (count, result) = match reach.saturating_sub(position as usize) {
             fitting if fitting < bytes.len() => (fitting, Err(ErrorKind::StorageFull.into())),
             _ if state.is_failing() => (state.random.usize(..=bytes.len()), Err(injected())),

@@ -5,7 +5,7 @@ use prost::Message;
 
 use super::columns::ColumnReader;
 use super::fields::{Numbers, Span, Value, WRONG_TYPE};
-use super::{Malformed, ua};
+use super::{GAP_KEY, Malformed, ua};
 
 pub(super) const INITIALIZE: u64 = 1;
 pub(super) const DATA_BATCH: u64 = 2;
@@ -122,6 +122,18 @@ impl Batch {
         let mut payloads = self.payloads;
         std::iter::from_fn(move || payloads.next_bytes(PAYLOAD, &self.body).ok()?)
             .map(|payload| payload.range().len())
+    }
+
+    /// How many records after the first `skip` are loss reports.
+    pub(crate) fn count_losses(&self, skip: u32) -> u32 {
+        let is_gap = |column: &&ColumnReader| self.body[column.key.range()] == *GAP_KEY.as_bytes();
+        let Some(mut column) = self.columns.iter().find(is_gap).cloned() else { return 0 };
+        let is_loss = |&(index, size): &(u64, usize)| {
+            matches!(column.next(index, &self.body), Ok(Some(_)))
+                && size == 0
+                && index >= skip.into()
+        };
+        (0..).zip(self.payload_sizes()).filter(is_loss).count() as u32
     }
 
     fn seq_nos(&self) -> impl Iterator<Item = u64> {

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::batch::{DATA_BATCH, MAX_KEYS, META, PAYLOAD, SEQ_NO, TIMESTAMP};
 use super::columns::ColumnWriter;
 use super::fields::{put_bytes, put_long_varint, put_prefix};
+use super::{Batch, Malformed, Request};
 use crate::NewRecord;
 use crate::buffers::{Buffer, POOLED_BYTES, Pool};
 
@@ -61,9 +62,14 @@ impl BatchBuilder {
     /// Whether the request stays within `limit` bytes. An empty batch takes any record.
     #[inline]
     pub(crate) fn has_room(&self, record: &NewRecord<'_>, limit: usize) -> bool {
-        let framing = RECORD_FRAMING + record.meta.len() * (KEY_FRAMING + VALUE_FRAMING);
-        let fits = REQUEST_FRAMING + self.size_bound + record.size() + framing <= limit;
+        let fits = REQUEST_FRAMING + self.size_bound + Self::size_bound(record) <= limit;
         self.rows.is_empty() || fits && self.keys.len() < CROWDED_KEYS
+    }
+
+    /// The most that a record adds to a request.
+    #[inline]
+    pub(crate) fn size_bound(record: &NewRecord<'_>) -> usize {
+        record.size() + RECORD_FRAMING + record.meta.len() * (KEY_FRAMING + VALUE_FRAMING)
     }
 
     /// `full_size` is what the batch will grow to, so that it moves to a large buffer only once.
@@ -152,6 +158,14 @@ impl BatchBuilder {
         let mut request = pool.take(parts.iter().map(|part| part.len()).sum());
         parts.iter().for_each(|part| request.extend_from_slice(part));
         request.freeze()
+    }
+
+    /// All its rows, of which there is at least one, as a queue stores them.
+    pub(crate) fn into_batch(mut self, pool: &Pool) -> Result<Batch, Malformed> {
+        match Request::parse(&self.encode(0..self.rows.len(), 0, pool))? {
+            Request::Data(batch) => Ok(batch),
+            Request::Initialize(_) => Err(Malformed("a batch was encoded as Initialize")),
+        }
     }
 
     fn encode_columns(&self, rows: Range<usize>, shift: u64) -> Vec<u8> {

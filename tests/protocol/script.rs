@@ -90,12 +90,13 @@ impl Script {
             last_seq_no,
             protocol_version,
             session_binding_token: token.into(),
+            ..Default::default()
         };
         self.respond(Ok(Response::Initialized(reply).into()));
     }
 
     pub(crate) fn ack(&mut self, seq_no: u64) {
-        self.respond(Ok(Response::Ack(Ack { seq_no }).into()));
+        self.respond(Ok(Response::Ack(Ack { seq_no, end: None }).into()));
     }
 
     pub(crate) fn fail(&mut self, code: Code) {

@@ -4,10 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use h2::{Ping, PingPong, RecvStream, SendStream};
-
-use crate::transports::net::framing::Framed;
 
 /// Sends a ping whenever the socket asks for one.
 pub(super) struct Pinger {
@@ -29,7 +27,7 @@ impl Pinger {
 
 /// Says whether the stream takes another message, once it has sent nearly all of the last: h2
 /// would buffer without limit.
-pub(super) fn poll_room(stream: &mut SendStream<Framed>, cx: &mut Context<'_>) -> Poll<bool> {
+pub(super) fn poll_room(stream: &mut SendStream<impl Buf>, cx: &mut Context<'_>) -> Poll<bool> {
     stream.reserve_capacity(1);
     while stream.capacity() == 0 {
         if !matches!(ready!(stream.poll_capacity(cx)), Some(Ok(_))) {

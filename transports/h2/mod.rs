@@ -10,7 +10,7 @@ mod server;
 #[cfg(feature = "smol")]
 mod smol;
 mod standalone;
-mod status;
+pub(super) mod status;
 
 #[cfg(feature = "async-std")]
 pub use self::async_std::AsyncStd;

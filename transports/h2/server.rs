@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::task::{Poll, ready};
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures::stream::{self, FuturesUnordered};
 use futures::{FutureExt, StreamExt};
 use h2::RecvStream;
@@ -16,7 +17,7 @@ use super::link::{Pinger, poll_chunk, poll_room};
 use super::status;
 use crate::buffers::Pool;
 use crate::transport::{Listener, Service, Status};
-use crate::transports::net::framing::{Framed, deframe, frame};
+use crate::transports::net::framing::deframe;
 use crate::transports::net::headers::{self, MAX_HEADER_BYTES};
 use crate::transports::net::{Accepted, Acceptor, MAX_STREAMS};
 use crate::transports::{Address, Runtime};
@@ -72,6 +73,7 @@ async fn serve_connection(
         .initial_window_size(accepted.stream_window)
         .initial_connection_window_size(accepted.connection_window)
         .max_frame_size(accepted.max_frame)
+        .max_send_buffer_size(accepted.max_frame as usize)
         .max_header_list_size(MAX_HEADER_BYTES)
         .max_concurrent_streams(MAX_STREAMS)
         .handshake(accepted.socket)
@@ -93,19 +95,22 @@ async fn serve_connection(
 
 async fn serve_call(
     request: http::Request<RecvStream>,
-    mut respond: SendResponse<Framed>,
+    mut respond: SendResponse<Bytes>,
     service: &dyn Service,
     pool: Pool,
 ) -> Result<(), h2::Error> {
     let (head, mut requests) = request.into_parts();
+    if let Some(refusal) = headers::refusal(&head.headers) {
+        return respond.send_response(refusal, true).map(drop);
+    }
     let chunks =
         stream::poll_fn(move |cx| poll_chunk(&mut requests, cx).map_err(Status::unavailable));
-    let mut reply = service.call(head.uri.path(), deframe(chunks, pool).boxed());
+    let mut reply = service.call_for_body(head.uri.path(), deframe(chunks, pool).boxed());
     let mut body = respond.send_response(headers::response(reply.max_request_size, ()), false)?;
     poll_fn(|cx| {
         while body.poll_reset(cx).is_pending() && ready!(poll_room(&mut body, cx)) {
             match ready!(reply.messages.poll_next_unpin(cx)) {
-                Some(Ok(message)) => body.send_data(frame(message), false)?,
+                Some(Ok(part)) => body.send_data(part, false)?,
                 end => {
                     return Poll::Ready(
                         body.send_trailers(status::to_trailers(end.and_then(Result::err).as_ref())),

@@ -9,7 +9,7 @@ const CODE: &str = "grpc-status";
 const MESSAGE: &str = "grpc-message";
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
 
-pub(super) fn to_trailers(status: Option<&Status>) -> HeaderMap {
+pub(crate) fn to_trailers(status: Option<&Status>) -> HeaderMap {
     let mut trailers = HeaderMap::new();
     trailers.insert(CODE, status.map_or(0, |status| status.code() as u32).into());
     let escaped = status.map(|status| utf8_percent_encode(status.message(), ESCAPED).to_string());

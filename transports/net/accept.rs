@@ -5,20 +5,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use futures::stream::{self, StreamExt};
+use futures::StreamExt;
 
+use super::arrivals::{MAX_CONNECTIONS, arrivals};
 use super::liveness::Watched;
 use super::{Address, Bound, Runtime};
-use crate::clock::sleep_for;
 use crate::threads::own::OwnWork;
 
 /// On one connection.
 pub(crate) const MAX_STREAMS: u32 = 1024;
-/// Further ones wait in the backlog.
-const MAX_CONNECTIONS: usize = 8192;
 /// With the 5 s that an answer may take, a dead call is freed within 30 s.
 const PING_INTERVAL: Duration = Duration::from_secs(20);
-const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 /// A client may send a window of data before the agent can say no, and a small window is slow.
 /// So the first connections get large ones and a crowd gets small ones: (how many, bytes).
@@ -66,45 +63,33 @@ impl<R: Runtime> Acceptor<R> {
         #[cfg(feature = "tls")]
         let tls = &self.tls;
         let (runtime, address, serve) = (&runtime, &address, &serve);
-        // `select_all` polls it only at its own wake, and not each time that a connection has one.
-        let incoming = stream::select_all([runtime.incoming(socket)?]);
-        let accepted = stream::unfold(incoming, |mut incoming| async move {
-            let mut is_news = true;
-            loop {
-                match incoming.next().await? {
-                    Ok(arrival) => return Some((arrival, incoming)),
-                    // Mostly a lack of descriptors, which passes when a connection ends.
-                    Err(error) if std::mem::take(&mut is_news) => {
-                        tracing::warn!(%address, %error, "cannot accept a connection");
-                    }
-                    Err(_) => sleep_for(runtime, PAUSE_AFTER_ERROR).await,
-                }
-            }
-        });
+        let accepted = arrivals(runtime, socket, address)?;
         let taken = &WINDOWS.map(|_| AtomicUsize::new(0));
-        let connections = accepted.for_each_concurrent(MAX_CONNECTIONS, |arrival| async move {
-            let io = arrival.0;
-            #[cfg(feature = "tls")]
-            let io = match tls {
-                Some(tls) => match tls.accept(io, arrival.1, b"h2", runtime).await {
-                    Ok(io) => io,
-                    Err(_logged) => return,
-                },
-                None => io,
-            };
-            let is_free = |&tier: &usize| taken[tier].load(Ordering::Relaxed) < WINDOWS[tier].0;
-            let tier = (0..WINDOWS.len()).find(is_free).unwrap_or(WINDOWS.len() - 1);
-            let stream_window = WINDOWS[tier].1;
-            taken[tier].fetch_add(1, Ordering::Relaxed);
-            serve(Accepted {
-                socket: Watched::new(io, Arc::new(runtime.clone()), PING_INTERVAL),
-                stream_window,
-                connection_window: (stream_window * 8).max(4 << 20),
-                max_frame: (stream_window / 2).min(256 << 10),
-            })
-            .await;
-            taken[tier].fetch_sub(1, Ordering::Relaxed);
-        });
+        let connections =
+            accepted.for_each_concurrent(MAX_CONNECTIONS, |(arrival, counted)| async move {
+                let _until_it_ends = counted;
+                let io = arrival.0;
+                #[cfg(feature = "tls")]
+                let io = match tls {
+                    Some(tls) => match tls.accept(io, arrival.1, b"h2", runtime).await {
+                        Ok(io) => io,
+                        Err(_logged) => return,
+                    },
+                    None => io,
+                };
+                let is_free = |&tier: &usize| taken[tier].load(Ordering::Relaxed) < WINDOWS[tier].0;
+                let tier = (0..WINDOWS.len()).find(is_free).unwrap_or(WINDOWS.len() - 1);
+                let stream_window = WINDOWS[tier].1;
+                taken[tier].fetch_add(1, Ordering::Relaxed);
+                serve(Accepted {
+                    socket: Watched::new(io, Arc::new(runtime.clone()), PING_INTERVAL),
+                    stream_window,
+                    connection_window: (stream_window * 8).max(4 << 20),
+                    max_frame: (stream_window / 2).min(256 << 10),
+                })
+                .await;
+                taken[tier].fetch_sub(1, Ordering::Relaxed);
+            });
         OwnWork::serving(connections).await;
         Ok(())
     }

@@ -8,18 +8,15 @@ use futures::stream::{self, Stream, StreamExt};
 
 use crate::buffers::{Buffer, Pool};
 use crate::transport::{Code, Inbound, Status};
-use crate::wire::MAX_MESSAGE_BYTES;
+use crate::wire::{GRPC_PREFIX_BYTES as PREFIX_BYTES, MAX_MESSAGE_BYTES, grpc_prefix};
 
-const PREFIX_BYTES: usize = 5;
 /// The largest batch, and what a response may carry along with it.
 pub(crate) const MAX_FRAMED_BYTES: usize = MAX_MESSAGE_BYTES + (4 << 20);
 
 pub(crate) type Framed = Chain<Bytes, Bytes>;
 
 pub(crate) fn frame(message: Bytes) -> Framed {
-    let mut prefix = [0; PREFIX_BYTES];
-    prefix[1..].copy_from_slice(&(message.len() as u32).to_be_bytes());
-    Bytes::copy_from_slice(&prefix).chain(message)
+    Bytes::copy_from_slice(&grpc_prefix(message.len())).chain(message)
 }
 
 /// The messages in a stream of chunks. Each is announced before any memory is taken for it.

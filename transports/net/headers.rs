@@ -1,7 +1,7 @@
 //! The headers of a gRPC call.
 
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderValue, Response};
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
 
 pub(crate) const GRPC_CONTENT: HeaderValue = HeaderValue::from_static("application/grpc");
 pub(crate) const MAX_HEADER_BYTES: u32 = 16 << 10;
@@ -16,6 +16,18 @@ pub(crate) fn response<B>(max_request_size: Option<usize>, body: B) -> Response<
         headers.insert(SIZE_HEADER, size.into());
     }
     response
+}
+
+/// The answer to a request that is not gRPC, which would take a 200 for success.
+pub(crate) fn refusal<B: Default>(request: &HeaderMap) -> Option<Response<B>> {
+    let media_type = request.get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+    let subtype =
+        media_type.strip_prefix(GRPC_CONTENT.as_bytes()).map(|rest| rest.first().copied());
+    (!matches!(subtype, Some(None | Some(b'+' | b';')))).then(|| {
+        let mut response = Response::default();
+        *response.status_mut() = StatusCode::UNSUPPORTED_MEDIA_TYPE;
+        response
+    })
 }
 
 /// A limit of 0 would fail every record, and so is taken for no limit given.

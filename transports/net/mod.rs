@@ -3,6 +3,7 @@
 
 mod accept;
 mod address;
+pub(crate) mod arrivals;
 mod dial;
 pub(super) mod framing;
 pub(super) mod headers;

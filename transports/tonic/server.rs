@@ -1,6 +1,6 @@
-//! Listening. hyper serves each connection with windows of its own, and tonic encodes the
-//! responses. Requests bypass tonic's decoder, which takes a message's memory before the agent
-//! can refuse it, and keeps that memory for as long as the call is open.
+//! Listening. hyper serves each connection with windows of its own. Calls bypass tonic's codec,
+//! which takes a message's memory before the agent can refuse it, and keeps that memory for as long
+//! as the call is open.
 
 use std::convert::Infallible;
 use std::future::ready;
@@ -8,29 +8,35 @@ use std::io;
 use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use hyper::body::{Body, Incoming};
+use hyper::body::{Body, Frame, Incoming};
 use hyper::rt::Executor;
 use hyper::server::conn::http2;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tonic::codec::EncodeBody;
 
 use super::TokioClock;
 use super::client::NEVER;
-use super::codec::Verbatim;
 use super::runtime::task_scope;
 use crate::buffers::Pool;
 use crate::threads::own::OwnWork;
 use crate::transport::{Listener, Service, Status};
 use crate::transports::Address;
+use crate::transports::h2::status;
 use crate::transports::net::framing::deframe;
 use crate::transports::net::headers::{self, MAX_HEADER_BYTES};
 use crate::transports::net::{Accepted, Acceptor, MAX_STREAMS};
 
 /// Accepts calls with tonic and hyper.
 pub struct TonicListener(Acceptor<TokioClock>);
+
+/// The parts of a response's body, and then its status as trailers. `None` after those.
+#[derive(Default)]
+struct ResponseBody(Option<BoxStream<'static, Result<Bytes, Status>>>);
 
 impl TonicListener {
     /// Listens at once, though calls wait until it serves.
@@ -70,6 +76,7 @@ async fn serve_connection(accepted: Accepted, service: Arc<dyn Service>, pool: P
         .initial_stream_window_size(accepted.stream_window)
         .initial_connection_window_size(accepted.connection_window)
         .max_frame_size(accepted.max_frame)
+        .max_send_buf_size(accepted.max_frame as usize)
         .max_header_list_size(MAX_HEADER_BYTES)
         .max_concurrent_streams(MAX_STREAMS)
         .keep_alive_interval(accepted.socket.ping_interval())
@@ -87,15 +94,37 @@ fn serve_call(
     request: http::Request<Incoming>,
     service: &dyn Service,
     pool: Pool,
-) -> http::Response<tonic::body::Body> {
+) -> http::Response<ResponseBody> {
     let (head, mut body) = request.into_parts();
+    if let Some(refusal) = headers::refusal(&head.headers) {
+        return refusal;
+    }
     let frames = stream::poll_fn(move |cx| Pin::new(&mut body).poll_frame(cx));
     let chunks =
         frames.map_ok(|frame| frame.into_data().unwrap_or_default()).map_err(Status::unavailable);
-    let reply = service.call(head.uri.path(), deframe(chunks, pool).boxed());
-    let messages = reply
-        .messages
-        .map_err(|status| tonic::Status::new((status.code() as i32).into(), status.message()));
-    let body = EncodeBody::new_server(Verbatim, messages, None, Default::default(), None);
-    headers::response(reply.max_request_size, tonic::body::Body::new(body))
+    let reply = service.call_for_body(head.uri.path(), deframe(chunks, pool).boxed());
+    headers::response(reply.max_request_size, ResponseBody(Some(reply.messages)))
+}
+
+impl Body for ResponseBody {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        let Some(parts) = &mut self.0 else { return Poll::Ready(None) };
+        Poll::Ready(Some(Ok(match std::task::ready!(parts.poll_next_unpin(cx)) {
+            Some(Ok(part)) => Frame::data(part),
+            end => {
+                self.0 = None;
+                Frame::trailers(status::to_trailers(end.and_then(Result::err).as_ref()))
+            }
+        })))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.is_none()
+    }
 }

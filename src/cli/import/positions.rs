@@ -148,7 +148,7 @@ impl Carrier {
                 self.committer.insert(consumer.committer())
             }
         };
-        committer.commit_through(offset - 1).await?;
+        committer.commit_below(offset, None).await?;
         self.committed = offset;
         Ok(())
     }

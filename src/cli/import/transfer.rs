@@ -53,7 +53,8 @@ impl<'a> Transfer<'a> {
             ..SessionConfig::default()
         };
         let (transport, clock) = (self.run.transport.clone(), self.run.clock.clone());
-        let (sender, session) = Session::with_ticket(transport, clock, config, place::ticket()?);
+        let (sender, session) =
+            Session::resume(transport, clock, config, place::ticket()?, Default::default());
         select_biased! {
             never = session.then(|()| future::pending()).fuse() => never,
             done = self.import(&sender).fuse() => done,

@@ -1,0 +1,176 @@
+//! Appending from this process.
+
+use futures::channel::oneshot;
+
+use super::appending::{Append, Source};
+use super::ledger::ProducerKey;
+use super::producer::{BATCH_OVERHEAD, Room};
+use super::shared::Command;
+use super::{Appended, Queue, QueueError};
+use crate::NewRecord;
+use crate::wire::{self, Batch, BatchBuilder, v1};
+
+const MAX_BATCH_BYTES: u64 = 1 << 20;
+const MIN_BATCH_BYTES: u64 = 1 << 10;
+const MAX_PRODUCER_NAME_BYTES: usize = 1024;
+
+/// A producer's name, and the number of its first record.
+type Numbering<'a> = Option<(&'a str, u64)>;
+
+/// An atomic append that has its room, and of which nothing is stored yet.
+pub(crate) struct Admitted<'a, I> {
+    queue: &'a Queue,
+    numbering: Numbering<'a>,
+    records: I,
+    /// `None` if there is no record.
+    room: Option<Room>,
+}
+
+impl Queue {
+    /// Appends records, and returns once they are durable. It waits while the queue is full.
+    ///
+    /// If it fails or is cancelled, some leading part of them may be stored. To retry safely, use
+    /// [`Self::append_as`].
+    pub async fn append<'a>(
+        &self,
+        records: impl IntoIterator<Item = impl Into<NewRecord<'a>>>,
+    ) -> Result<Appended, QueueError> {
+        self.append_in_parts(None, records).await
+    }
+
+    /// Appends records numbered from `first_seq_no`, and drops those that `producer` has stored
+    /// before. Numbers start at 1 and have no gaps; the name has 1,024 bytes at most.
+    ///
+    /// If it fails or is cancelled, repeating it is harmless.
+    pub async fn append_as<'a>(
+        &self,
+        producer: &str,
+        first_seq_no: u64,
+        records: impl IntoIterator<Item = impl Into<NewRecord<'a>>>,
+    ) -> Result<Appended, QueueError> {
+        self.append_in_parts(Some((producer, first_seq_no)), records).await
+    }
+
+    /// As [`Self::append`], but all the records are stored, next to each other, or none is,
+    /// through a crash too. It waits until the queue has room for them all, or is empty.
+    ///
+    /// If it is cancelled, all of them may be stored.
+    pub async fn append_atomic(&self, records: &[NewRecord<'_>]) -> Result<Appended, QueueError> {
+        self.admit(None, records.iter().map(NewRecord::borrowed)).await?.store().await
+    }
+
+    /// Checks the records of an atomic append, and waits for their room. They are encoded only
+    /// then, so that those who wait take no memory. If it is cancelled, nothing is stored.
+    pub(crate) async fn admit<'a, 'r, I: Iterator<Item = NewRecord<'r>> + Clone>(
+        &'a self,
+        numbering: Numbering<'a>,
+        records: I,
+    ) -> Result<Admitted<'a, I>, QueueError> {
+        let name_bytes = numbering.map_or(0, |(producer, _)| producer.len());
+        if name_bytes > MAX_PRODUCER_NAME_BYTES {
+            let (what, limit) = ("bytes in a producer's name", MAX_PRODUCER_NAME_BYTES);
+            return Err(QueueError::Limit { what, limit });
+        }
+        let mut bytes = 0;
+        for record in records.clone() {
+            self.check(&record)?;
+            bytes += BatchBuilder::size_bound(&record);
+        }
+        let mut room = None;
+        if bytes > 0 {
+            let further_batches = bytes / self.batch_bytes();
+            bytes += name_bytes + further_batches * (name_bytes + BATCH_OVERHEAD as usize);
+            room = Some(self.clone().reserve(bytes).await);
+        }
+        Ok(Admitted { queue: self, numbering, records, room })
+    }
+
+    async fn append_in_parts<'a>(
+        &self,
+        mut numbering: Numbering<'_>,
+        records: impl IntoIterator<Item = impl Into<NewRecord<'a>>>,
+    ) -> Result<Appended, QueueError> {
+        let (mut total, mut part, mut bytes) = (Appended::default(), Vec::new(), 0);
+        for record in records {
+            let record = record.into();
+            let (checked, size) = (self.check(&record), BatchBuilder::size_bound(&record));
+            if checked.is_err() || bytes + size > self.batch_bytes() {
+                total += self
+                    .admit(numbering, part.iter().map(NewRecord::borrowed))
+                    .await?
+                    .store()
+                    .await?;
+                numbering =
+                    numbering.map(|(name, first)| (name, first.saturating_add(part.len() as u64)));
+                part.clear();
+                bytes = 0;
+            }
+            checked?;
+            part.push(record);
+            bytes += size;
+        }
+        total += self.admit(numbering, part.iter().map(NewRecord::borrowed)).await?.store().await?;
+        Ok(total)
+    }
+
+    /// Damage costs a whole batch, so a small queue has small ones.
+    fn batch_bytes(&self) -> usize {
+        self.shared().config.segment_size().clamp(MIN_BATCH_BYTES, MAX_BATCH_BYTES) as usize
+    }
+
+    fn check(&self, record: &NewRecord<'_>) -> Result<(), QueueError> {
+        let (size, limit) = (record.size(), self.shared().config.max_record_size);
+        let (keys, max_keys) = (record.meta.len(), NewRecord::MAX_KEYS);
+        Err(QueueError::InvalidRecord(if size > limit {
+            format!("its {size} bytes are above the limit of {limit}")
+        } else if keys > max_keys {
+            format!("its {keys} metadata keys are above the limit of {max_keys}")
+        } else {
+            return Ok(());
+        }))
+    }
+}
+
+impl<'r, I: Iterator<Item = NewRecord<'r>>> Admitted<'_, I> {
+    /// Returns once the records are durable. If it is cancelled, all of them may be stored.
+    pub(crate) async fn store(self) -> Result<Appended, QueueError> {
+        let Self { queue, numbering, records, room } = self;
+        let Some(room) = room else { return Ok(Appended::default()) };
+        let (session_id, first_seq_no) = numbering.unwrap_or(("", 1));
+        let batches = encode(queue, first_seq_no, records)?;
+        let origin = wire::encode(&v1::Origin { session_id: session_id.into(), meta: Vec::new() });
+        let key = numbering.map(|(name, _)| ProducerKey { named: true, id: name.into() });
+        let (reply, answer) = oneshot::channel();
+        let source = Source::Caller(key, reply);
+        queue.shared().post(Command::Append(Box::new(Append { batches, origin, source, room })));
+        answer.await.unwrap_or(Err(QueueError::Closed))
+    }
+}
+
+fn encode<'r>(
+    queue: &Queue,
+    mut seq_no: u64,
+    records: impl Iterator<Item = NewRecord<'r>>,
+) -> Result<Vec<Batch>, QueueError> {
+    let (storage, batch_bytes) = (&queue.shared().storage, queue.batch_bytes());
+    let finish = |builder: BatchBuilder| {
+        let batch = builder.into_batch(&storage.pool);
+        batch.map_err(|_| QueueError::InvalidRecord("numbers go from 1 to 2^64-2".into()))
+    };
+    let (mut batches, mut builder, now) =
+        (Vec::new(), BatchBuilder::default(), storage.clock.unix_micros());
+    for record in records {
+        if !builder.has_room(&record, batch_bytes) {
+            batches.push(finish(std::mem::take(&mut builder))?);
+        }
+        builder.push(
+            seq_no,
+            record.timestamp.unwrap_or(now),
+            &record,
+            (&storage.pool, batch_bytes),
+        );
+        seq_no = seq_no.saturating_add(1);
+    }
+    batches.push(finish(builder)?);
+    Ok(batches)
+}

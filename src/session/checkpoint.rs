@@ -1,0 +1,54 @@
+//! How far an agent has acknowledged a session, in a form that outlives the producer's process.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::wire::Point;
+
+const PREFIX: &str = "checkpoint1";
+
+/// The last acknowledged number, and the point in the queue's history at which it was given. With
+/// it, [`Session::resume`](super::Session::resume) can tell an agent that has only forgotten the
+/// session from one that has lost its records. The default stands for nothing sent.
+///
+/// Store its `Display` form, which `parse` reads. It holds no secret.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Checkpoint {
+    pub(crate) seq_no: u64,
+    pub(crate) point: Point,
+}
+
+/// Text that is not a [`Checkpoint`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "this is not a checkpoint: expected \"checkpoint1\" and three numbers, with colons between"
+)]
+pub struct InvalidCheckpoint;
+
+impl Checkpoint {
+    /// The last acknowledged number, or 0.
+    pub fn seq_no(&self) -> u64 {
+        self.seq_no
+    }
+}
+
+impl fmt::Display for Checkpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{PREFIX}:{}:{}:{}", self.seq_no, self.point.era, self.point.end)
+    }
+}
+
+impl FromStr for Checkpoint {
+    type Err = InvalidCheckpoint;
+
+    fn from_str(text: &str) -> Result<Self, InvalidCheckpoint> {
+        let number = |part: &str| part.parse().map_err(|_| InvalidCheckpoint);
+        match text.trim_start_matches('\u{feff}').trim().split(':').collect::<Vec<_>>()[..] {
+            [PREFIX, seq_no, era, end] => Ok(Self {
+                seq_no: number(seq_no)?,
+                point: Point { era: number(era)?, end: number(end)? },
+            }),
+            _ => Err(InvalidCheckpoint),
+        }
+    }
+}
