@@ -2,6 +2,7 @@
 #![cfg(feature = "cli")]
 
 mod commands;
+mod expiry;
 mod files;
 mod http;
 mod pki;

@@ -1,4 +1,7 @@
 //! TLS with rustls. Certificates are always verified; no setting turns that off.
+//!
+//! Neither side resumes sessions. A resumed handshake checks no certificate and earns a new ticket,
+//! so a peer that kept reconnecting would be accepted for ever after its certificate expired.
 
 mod dates;
 
@@ -9,10 +12,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::InvalidMessage::InvalidContentType;
+use rustls::client::Resumption;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::server::WebPkiClientVerifier;
+use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
@@ -74,6 +78,7 @@ impl ClientTls {
             None => builder.with_no_client_auth(),
         };
         config.alpn_protocols = vec![b"h2".to_vec()];
+        config.resumption = Resumption::disabled();
         let server_name = files
             .server_name
             .clone()
@@ -165,9 +170,12 @@ fn server_config(
         None => WebPkiClientVerifier::no_client_auth(),
     };
     let builder = builder.map_err(about("TLS"))?.with_client_cert_verifier(verifier);
-    builder
+    let mut config = builder
         .with_single_cert(chain, private_key(&files.key)?)
-        .map_err(about_pair(&files.certificate, &files.key))
+        .map_err(about_pair(&files.certificate, &files.key))?;
+    config.session_storage = Arc::new(NoServerSessionStorage {});
+    config.send_tls13_tickets = 0;
+    Ok(config)
 }
 
 /// Named, so that no other crate's features can change it.
