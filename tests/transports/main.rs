@@ -2,6 +2,7 @@
 #![cfg(all(feature = "tonic", feature = "smol", feature = "async-std"))]
 
 mod contract;
+mod dialing;
 mod outside;
 
 use std::sync::Arc;

@@ -4,7 +4,7 @@ use std::io;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
-use async_std::net::{TcpListener, TcpStream};
+use async_std::net::{TcpListener, TcpStream, ToSocketAddrs};
 use async_std::os::unix::net::{UnixListener, UnixStream};
 use async_trait::async_trait;
 use futures::FutureExt;
@@ -40,6 +40,10 @@ impl Sleep for AsyncStdSleep {
 
 #[async_trait]
 impl Runtime for AsyncStd {
+    async fn resolve(&self, name: &Address) -> io::Result<Vec<Address>> {
+        Ok(name.authority().to_socket_addrs().await?.map(Address::from).collect())
+    }
+
     async fn connect(&self, address: &Address) -> io::Result<Box<dyn Io>> {
         if let Some(path) = address.unix_path() {
             return UnixStream::connect(path).await.map(boxed);

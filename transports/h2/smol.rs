@@ -38,6 +38,10 @@ impl Sleep for SmolSleep {
 
 #[async_trait]
 impl Runtime for Smol {
+    async fn resolve(&self, name: &Address) -> io::Result<Vec<Address>> {
+        Ok(smol::net::resolve(name.authority()).await?.into_iter().map(Address::from).collect())
+    }
+
     async fn connect(&self, address: &Address) -> io::Result<Box<dyn Io>> {
         if let Some(path) = address.unix_path() {
             return UnixStream::connect(path).await.map(boxed);

@@ -1,9 +1,11 @@
 //! Sockets with no reactor: a worker thread waits for each one that would block.
 
+use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice};
-use std::net::TcpStream;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -14,9 +16,11 @@ use futures::io::{AsyncRead, AsyncWrite};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
 use rustix::event::{PollFd, PollFlags};
-use rustix::net::{SendAncillaryBuffer, SendFlags, Shutdown};
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SendAncillaryBuffer, SendFlags, Shutdown, SocketType, sockopt};
 
 use super::compat::boxed;
+use crate::transports::net::connect_to_any;
 use crate::transports::{Address, Arrival, Bound, Io, Runtime};
 use crate::{Clock, Sleep, Threads, Workers};
 
@@ -46,18 +50,21 @@ impl Clock for Standalone {
 
 #[async_trait]
 impl Runtime for Standalone {
+    async fn resolve(&self, name: &Address) -> io::Result<Vec<Address>> {
+        let name = name.clone();
+        self.unblock(move || Ok(name.authority().to_socket_addrs()?.map(Address::from).collect()))
+            .await
+    }
+
     async fn connect(&self, address: &Address) -> io::Result<Box<dyn Io>> {
-        let (address, (done, connected)) = (address.clone(), oneshot::channel());
-        let connect = move || -> io::Result<OwnedFd> {
-            if let Some(path) = address.unix_path() {
-                return Ok(UnixStream::connect(path)?.into());
-            }
-            let socket = TcpStream::connect(address.authority())?;
-            socket.set_nodelay(true)?;
-            Ok(socket.into())
-        };
-        self.0.run(Box::new(move || drop(done.send(connect()))));
-        Socket::new(connected.await.map_err(io::Error::other)??).map(boxed)
+        if let Some(path) = address.unix_path().map(Path::to_owned) {
+            let socket = self.unblock(move || UnixStream::connect(path)).await?;
+            return Socket::new(socket.into()).map(boxed);
+        }
+        match address.literal() {
+            Some(peer) => Socket::connect(peer).await.map(boxed),
+            None => connect_to_any(self, address).await,
+        }
     }
 
     fn incoming(&self, socket: Bound) -> io::Result<BoxStream<'static, io::Result<Arrival>>> {
@@ -75,6 +82,17 @@ impl Runtime for Standalone {
     }
 }
 
+impl Standalone {
+    async fn unblock<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let (done, outcome) = oneshot::channel();
+        self.0.run(Box::new(move || drop(done.send(work()))));
+        outcome.await.map_err(io::Error::other)?
+    }
+}
+
 impl Bound {
     fn duplicate(&self) -> io::Result<OwnedFd> {
         match self {
@@ -88,6 +106,25 @@ impl Socket {
     fn new(fd: OwnedFd) -> io::Result<Self> {
         rustix::io::ioctl_fionbio(&fd, true)?;
         Ok(Self { fd: Arc::new(fd), threads: Threads::default(), readable: None, writable: None })
+    }
+
+    /// Cancelling it ends the attempt. A blocking connect to an address that drops packets would
+    /// hold its thread for minutes.
+    async fn connect(peer: SocketAddr) -> io::Result<Self> {
+        let family = if peer.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        let mut socket = Self::new(tcp_socket(family)?)?;
+        sockopt::set_tcp_nodelay(&socket.fd, true)?;
+        match rustix::net::connect(&socket.fd, &peer) {
+            Ok(()) | Err(Errno::INPROGRESS) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let outcome = |fd: &OwnedFd| {
+            sockopt::socket_error(fd)??;
+            // With no peer, it is still connecting, or has just failed and the next try says why.
+            rustix::net::getpeername(fd).map_err(|_| ErrorKind::WouldBlock.into())
+        };
+        poll_fn(|cx| socket.poll_io(PollFlags::OUT, cx, outcome)).await?;
+        Ok(socket)
     }
 
     fn poll_io<T>(
@@ -163,4 +200,19 @@ impl Drop for Socket {
     fn drop(&mut self) {
         let _ = rustix::net::shutdown(&self.fd, Shutdown::Both);
     }
+}
+
+#[cfg(not(target_vendor = "apple"))]
+fn tcp_socket(family: AddressFamily) -> io::Result<OwnedFd> {
+    let flags = rustix::net::SocketFlags::CLOEXEC;
+    Ok(rustix::net::socket_with(family, SocketType::STREAM, flags, None)?)
+}
+
+/// Apple's systems take no flags with a new socket, nor `NOSIGNAL` with a write.
+#[cfg(target_vendor = "apple")]
+fn tcp_socket(family: AddressFamily) -> io::Result<OwnedFd> {
+    let fd = rustix::net::socket(family, SocketType::STREAM, None)?;
+    rustix::io::fcntl_setfd(&fd, rustix::io::FdFlags::CLOEXEC)?;
+    sockopt::set_socket_nosigpipe(&fd, true)?;
+    Ok(fd)
 }

@@ -1,6 +1,6 @@
 //! Where an agent listens.
 
-use std::net::{TcpListener, ToSocketAddrs};
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
@@ -45,6 +45,16 @@ impl Address {
         if let Kind::Tcp(authority) = &self.0 { authority } else { "localhost" }
     }
 
+    /// The IP address and port, if it is written as one.
+    pub(crate) fn literal(&self) -> Option<SocketAddr> {
+        self.authority().parse().ok()
+    }
+
+    /// Whether it takes a lookup to connect.
+    pub(crate) fn is_name(&self) -> bool {
+        self.unix_path().is_none() && self.literal().is_none()
+    }
+
     /// Whether only this machine can reach it. It blocks to resolve a name.
     pub fn is_local(&self) -> io::Result<bool> {
         match &self.0 {
@@ -62,8 +72,8 @@ impl Default for Address {
     }
 }
 
-impl From<std::net::SocketAddr> for Address {
-    fn from(address: std::net::SocketAddr) -> Self {
+impl From<SocketAddr> for Address {
+    fn from(address: SocketAddr) -> Self {
         Self(Kind::Tcp(address.to_string()))
     }
 }

@@ -1,6 +1,7 @@
 //! The client's side of a connection, up to where HTTP/2 begins.
 
 mod greeting;
+mod race;
 mod refusal;
 
 use std::error::Error;
@@ -9,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use self::greeting::{Greeting, Rebuff};
+pub(crate) use self::race::connect_to_any;
 use self::refusal::failure;
 use super::liveness::{Watched, within_connect_timeout};
 use super::{Address, Runtime, describe};
@@ -54,7 +56,7 @@ impl<R: Runtime> Dialer<R> {
 
     pub(crate) async fn connect(&self) -> Result<Watched, Status> {
         let connect = async {
-            let io = self.runtime.connect(&self.address).await?;
+            let io = connect_to_any(&self.runtime, &self.address).await?;
             #[cfg(feature = "tls")]
             if let Some(tls) = &self.tls {
                 return tls.connect(io, &self.address).await;

@@ -19,7 +19,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 pub(super) use accept::{Accepted, Acceptor, MAX_STREAMS};
 pub use address::{Address, Bound, InvalidAddress};
-pub(super) use dial::{CLIENT_FRAME_BYTES, CLIENT_WINDOW_BYTES, Dialer};
+pub(super) use dial::{CLIENT_FRAME_BYTES, CLIENT_WINDOW_BYTES, Dialer, connect_to_any};
 pub(super) use liveness::Watched;
 
 use crate::Clock;
@@ -41,6 +41,13 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Io for T {}
 /// The sockets and timers of an async runtime.
 #[async_trait]
 pub trait Runtime: Clock + Clone {
+    /// The addresses of a `host:port` whose host is a name, in the order to try them. Each goes to
+    /// [`connect`](Self::connect), 250 ms after the one before or as soon as that fails, and the
+    /// attempts that lose are cancelled. The default leaves the name to `connect`.
+    async fn resolve(&self, name: &Address) -> io::Result<Vec<Address>> {
+        Ok(vec![name.clone()])
+    }
+
     /// Connects, with `TCP_NODELAY`.
     async fn connect(&self, address: &Address) -> io::Result<Box<dyn Io>>;
 

@@ -54,6 +54,10 @@ impl Sleep for TokioSleep {
 
 #[async_trait]
 impl Runtime for TokioClock {
+    async fn resolve(&self, name: &Address) -> io::Result<Vec<Address>> {
+        Ok(tokio::net::lookup_host(name.authority()).await?.map(Address::from).collect())
+    }
+
     async fn connect(&self, address: &Address) -> io::Result<Box<dyn Io>> {
         if let Some(path) = address.unix_path() {
             return UnixStream::connect(path).await.map(boxed);
