@@ -8,6 +8,8 @@ mod changes;
 mod cluster;
 mod fleet;
 mod jetstream;
+mod leaf;
+mod leaf_link;
 mod logins;
 mod steps;
 mod tables;

@@ -1,5 +1,6 @@
 //! Publishes entries without waiting in between, and gathers their acks.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,12 +11,11 @@ use async_nats::{StatusCode, Subject, Subscriber};
 use futures::future::{Either, select};
 use futures::lock::Mutex;
 use futures::{FutureExt, StreamExt};
-use tokio::time::timeout;
 
 use super::connection::Lost;
 use super::message::{Envelope, Message, Resume};
-use super::not_connected;
 use super::stream::Stream;
+use super::{leaf, not_connected};
 use crate::Entry;
 use crate::forward::Failure;
 
@@ -48,6 +48,8 @@ pub(super) struct Outcome {
     pub(super) rejection: Option<String>,
     /// The stream has called a message a duplicate of one that it has deleted.
     pub(super) repeats_deleted: bool,
+    /// The failure is that a message seems to have dropped a leaf node's link.
+    pub(super) has_dropped_link: bool,
 }
 
 impl Publisher {
@@ -96,15 +98,19 @@ impl Publisher {
         let patience =
             ACK_TIMEOUT + Duration::from_secs((largest / SLOW_LINK_BYTES_PER_SECOND) as u64);
         while answered < outcome.sequences.len() {
-            let failure = match timeout(patience, select(acks.subscription.next(), &mut lost)).await
-            {
-                Ok(Either::Left((Some(reply), _))) => {
+            let silence = pin!(self.stream.wait_for_drop(patience));
+            let failure = match select(acks.subscription.next(), select(&mut lost, silence)).await {
+                Either::Left((Some(reply), _)) => {
                     answered += usize::from(self.note(&reply, acks.first_token, &mut outcome));
                     continue;
                 }
-                Ok(Either::Left((None, _))) => not_connected(),
-                Ok(Either::Right((failure, _))) => failure,
-                Err(_) => {
+                Either::Left((None, _)) => not_connected(),
+                Either::Right((Either::Left((failure, _)), _)) => failure,
+                Either::Right((Either::Right((true, _)), _)) if outcome.failure.is_none() => {
+                    outcome.has_dropped_link = true;
+                    leaf::dropped_publish(largest)
+                }
+                Either::Right((Either::Right(_), _)) => {
                     Failure::new(format_args!("the stream {} sends no ack", self.stream.name))
                 }
             };
@@ -116,6 +122,10 @@ impl Publisher {
             outcome.failure.get_or_insert_with(|| Failure::new("a message was answered twice"));
         }
         Ok(outcome)
+    }
+
+    pub(super) fn stream(&self) -> &Stream {
+        &self.stream
     }
 
     /// Whether another connection finds the same limits to a message's size.

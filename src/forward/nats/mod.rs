@@ -8,6 +8,8 @@
 mod burst;
 mod config;
 mod connection;
+mod headers;
+mod leaf;
 mod message;
 mod stream;
 
@@ -21,7 +23,8 @@ use async_trait::async_trait;
 use self::burst::{Outcome, Publisher};
 pub use self::config::{InvalidNatsConfig, NatsConfig};
 use self::connection::Connection;
-use self::message::{Envelope, Key, Resume};
+use self::leaf::Holdoff;
+use self::message::{Envelope, Found, Key, Resume};
 use self::stream::Stream;
 use super::{Delivery, Destination, Failure, Source, Standing};
 use crate::Entry;
@@ -41,6 +44,31 @@ pub struct ToNats {
     ahead: BTreeSet<Key>,
     /// The stream sequence and the entry of the last ack, by which to notice a loss.
     last_acked: Option<(u64, Key)>,
+    /// Where the last burst began, and when the stream that it went to was made.
+    last_resume: Option<(Resume, String)>,
+    /// For reading back, by the leaf node's `max_payload`.
+    reads: Holdoff,
+    /// For publishing, by the offset of the burst's first entry.
+    bursts: Holdoff,
+}
+
+/// How to learn what the stream has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reading {
+    /// The usual way, which takes the fewest permissions.
+    WholeMessages,
+    /// Through a consumer, which the user or the stream may not allow.
+    HeadersOnly,
+    /// Whole messages, but none from before the last burst, which may be the large one.
+    LastBurstOnly,
+}
+
+/// A connection, and what the stream was found to have.
+struct Opened {
+    connection: Connection,
+    publisher: Arc<Publisher>,
+    found: Vec<Found>,
+    has_lost: bool,
 }
 
 struct Link {
@@ -63,7 +91,76 @@ struct Link {
 impl ToNats {
     /// It connects when the forwarder runs.
     pub fn new(config: NatsConfig) -> Self {
-        Self { config, link: None, ahead: BTreeSet::new(), last_acked: None }
+        Self {
+            config,
+            link: None,
+            ahead: BTreeSet::new(),
+            last_acked: None,
+            last_resume: None,
+            reads: Holdoff::default(),
+            bursts: Holdoff::default(),
+        }
+    }
+
+    /// After a read has dropped a leaf node's link, it looks for a way around the large message.
+    async fn connect(&mut self, source: &Source) -> Result<Opened, Failure> {
+        let (mut connected, mut reading) =
+            (find_stream(&self.config, source).await?, Reading::WholeMessages);
+        if self.reads.has_dropped() {
+            match self.read_back(connected, source, Reading::HeadersOnly).await {
+                Ok(opened) => return Ok(opened),
+                Err(error) => tracing::debug!(%error, "cannot read headers through a consumer"),
+            }
+            // A refused permission ends its connection.
+            (connected, reading) =
+                (find_stream(&self.config, source).await?, Reading::LastBurstOnly);
+        }
+        let max_payload = connected.0.client.max_payload() as u64;
+        self.reads.check(max_payload)?;
+        let opened = self.read_back(connected, source, reading).await;
+        match &opened {
+            Ok(_) => self.reads = Holdoff::default(),
+            Err(failure) if *failure == leaf::dropped_read() => {
+                self.reads.record(max_payload, failure.clone())
+            }
+            Err(_) => {}
+        }
+        opened
+    }
+
+    async fn read_back(
+        &mut self,
+        (connection, mut stream): (Connection, Stream),
+        source: &Source,
+        reading: Reading,
+    ) -> Result<Opened, Failure> {
+        let (subject, envelope) = (self.config.subject_of(source), Envelope::new(source));
+        let (is_in_doubt, mut last_acked, mut since) =
+            (source.is_in_doubt(), self.last_acked, None);
+        stream.reads_headers_only = reading == Reading::HeadersOnly;
+        if reading == Reading::LastBurstOnly {
+            // A loss still shows if the sequence is free again, which takes no read.
+            last_acked = last_acked.filter(|(sequence, _)| !stream.sequences.contains(sequence));
+            // It says nothing of a stream made anew, nor of the entries that a seek went back to.
+            since = (self.last_resume.as_ref())
+                .filter(|(resume, created)| {
+                    *created == stream.created && resume.floor <= source.position
+                })
+                .map(|(resume, _)| resume.since)
+                .filter(|&since| since < stream.sequences.end);
+        }
+        let (publisher, found, has_lost) = connection
+            .run(async move {
+                let has_lost = stream.has_lost(last_acked, &envelope).await?;
+                let found = match since.filter(|_| is_in_doubt && !has_lost) {
+                    Some(since) => stream.newer_than(since, &envelope).await?,
+                    None => stream.last_burst(&envelope, is_in_doubt || has_lost).await?,
+                };
+                let publisher = Publisher::new(subject, envelope, stream).await?;
+                Ok((Arc::new(publisher), found, has_lost))
+            })
+            .await?;
+        Ok(Opened { connection, publisher, found, has_lost })
     }
 }
 
@@ -89,18 +186,8 @@ impl Destination for ToNats {
     }
 
     async fn open(&mut self, source: &Source) -> Result<Standing, Failure> {
-        let (connection, stream) = find_stream(&self.config, source).await?;
-        let newest_sequence = stream.sequences.end - 1;
-        let (subject, envelope) = (self.config.subject_of(source), Envelope::new(source));
-        let (is_in_doubt, last_acked) = (source.is_in_doubt(), self.last_acked);
-        let (publisher, found, has_lost) = connection
-            .run(async move {
-                let has_lost = stream.has_lost(last_acked, &envelope).await?;
-                let found = stream.last_burst(&envelope, is_in_doubt || has_lost).await?;
-                let publisher = Publisher::new(subject, envelope, stream).await?;
-                Ok((Arc::new(publisher), found, has_lost))
-            })
-            .await?;
+        let Opened { connection, publisher, found, has_lost } = self.connect(source).await?;
+        let newest_sequence = publisher.stream().sequences.end - 1;
         if has_lost {
             self.ahead.clear();
         }
@@ -149,12 +236,17 @@ impl Destination for ToNats {
             link.since = link.newest_sequence;
         }
 
+        self.bursts.check(floor)?;
         let is_missing = |entry: &&Entry| !link.held.contains(&Key::of(entry));
         let burst = entries.iter().take(link.window).take_while(is_missing).cloned().collect();
         let (publisher, resume) = (link.publisher.clone(), Resume { floor, since: link.since });
+        self.last_resume = Some((resume, publisher.stream().created.clone()));
         let started = Instant::now();
-        let Outcome { sequences, failure, rejection, repeats_deleted } =
+        let Outcome { sequences, failure, rejection, repeats_deleted, has_dropped_link } =
             link.connection.run(publisher.publish(burst, resume, link.connection.lost())).await?;
+        if has_dropped_link && let Some(failure) = &failure {
+            self.bursts.record(floor, failure.clone());
+        }
         if repeats_deleted && !std::mem::replace(&mut link.has_warned_of_purge, true) {
             link.source.warn(
                 "the stream drops records as duplicates of messages that it has deleted. To \
