@@ -9,7 +9,7 @@ use crate::transport::Transport;
 use crate::transports::Address;
 use crate::{Client, Secret};
 
-const SECRET_VARIABLE: &str = "ACKLINE_SECRET";
+pub(super) const SECRET_VARIABLE: &str = "ACKLINE_SECRET";
 
 #[derive(Clone, clap::Args)]
 pub(super) struct Connect {

@@ -5,7 +5,7 @@
 
 use std::io;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use futures::FutureExt;
 use futures::channel::oneshot;
@@ -64,10 +64,16 @@ impl Lookahead {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         match std::mem::replace(&mut self.next, Next::Unknown) {
-            Next::Unknown => ready!(io.poll_read(cx, buffer))?,
-            Next::Byte(byte) => buffer.put_slice(&[byte]),
-            Next::Failure(error) => return Poll::Ready(Err(error)),
+            Next::Unknown => io.poll_read(cx, buffer),
+            Next::Failure(error) => Poll::Ready(Err(error)),
+            Next::Byte(byte) => {
+                buffer.put_slice(&[byte]);
+                // After a read of one byte, hyper would shrink its buffer.
+                if let Poll::Ready(Err(error)) = io.poll_read(cx, buffer) {
+                    self.next = Next::Failure(error);
+                }
+                Poll::Ready(Ok(()))
+            }
         }
-        Poll::Ready(Ok(()))
     }
 }

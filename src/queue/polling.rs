@@ -148,7 +148,8 @@ impl Poller {
         self.unblock(move |poller| poller.commit(epoch, offset.saturating_add(1))).await
     }
 
-    fn place(&self) -> Result<Place, QueueError> {
+    /// Where the consumer stands.
+    pub fn place(&self) -> Result<Place, QueueError> {
         let slot = self.cursor.slot();
         if slot.deleted {
             return Err(QueueError::UnknownConsumer(self.name.clone()));

@@ -105,6 +105,12 @@ impl MemoryAgent {
         Ok(())
     }
 
+    /// Starts the agent again on a [`MemoryDisk::snapshot`], as after the restore of a backup.
+    pub fn restore(&self, snapshot: &MemoryDisk) -> Result<(), AgentError> {
+        self.disk.restore(snapshot);
+        self.restart()
+    }
+
     fn change(&self, edit: impl FnOnce(&mut Controls)) {
         let mut controls = self.link.0.lock();
         edit(&mut controls);

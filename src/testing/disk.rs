@@ -181,6 +181,28 @@ impl MemoryDisk {
         }
     }
 
+    /// Another disk with the bytes that are durable on this one, as a snapshot of the device has.
+    pub fn snapshot(&self) -> Self {
+        let (copy, state) = (Self::default(), self.0.lock());
+        let is_reachable =
+            |path: &Path| path.ancestors().all(|dir| has_parent(&state.durable_entries, dir));
+        for (path, inode) in state.durable_entries.iter().filter(|(path, _)| is_reachable(path)) {
+            inode
+                .iter()
+                .for_each(|inode| copy.edit(path, |bytes| bytes.clone_from(&inode.lock().durable)));
+        }
+        copy
+    }
+
+    /// Kills the process that uses the disk, and puts the files of `snapshot` in place of all.
+    pub fn restore(&self, snapshot: &Self) {
+        self.lose_power();
+        self.files().iter().for_each(|path| self.delete(path));
+        for path in snapshot.files() {
+            self.edit(&path, |bytes| *bytes = snapshot.read(&path).unwrap_or_default());
+        }
+    }
+
     /// Removes a file behind its owner's back, durably.
     pub fn delete(&self, path: &Path) {
         let mut state = self.0.lock();

@@ -7,7 +7,7 @@ const SECTOR_BYTES: usize = 512;
 #[derive(Default)]
 pub(super) struct Inode {
     pub(super) cache: Vec<u8>,
-    durable: Vec<u8>,
+    pub(super) durable: Vec<u8>,
     unsynced: Vec<Change>,
 }
 

@@ -62,7 +62,7 @@ fn status_names_who_holds_a_queue_and_deleting_them_frees_it() {
 fn status_shows_a_forwarder_that_is_stuck() {
     let server = Server::start();
     server.push("a\nb");
-    let _report = server.stuck_forwarder("no stream\n\x1b[2J");
+    let _report = server.stuck_forwarder("c", "no stream\n\x1b[2J");
     let mut command = ackline(&std::env::temp_dir());
     let table = succeeded(run(command.args(["status", "--agent", &server.serve_grpc()]), b""));
     assert_row(&table, "q c far paused 2 0");

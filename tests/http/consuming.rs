@@ -188,13 +188,44 @@ fn a_head_request_delivers_nothing() {
 }
 
 #[test]
-fn a_poll_leaves_a_live_stream_alone() {
+fn polls_and_commits_are_refused_while_a_stream_or_a_forwarder_holds_the_name() {
     let server = filled();
+    server.texts(3);
     let mut stream = block_on(server.queue().consumer("c")).unwrap();
-    server.texts(1);
+    server.get("q/consumers/c/messages").error(409);
+    assert_eq!([server.commit(""), server.commit("offset=2")], [409; 2]);
     assert_eq!(block_on(stream.try_next()).unwrap().unwrap().offset(), 0);
     block_on(stream.commit()).unwrap();
+    drop(stream);
+
+    let forwarder = server.stuck_forwarder("c", "away");
+    server.get("q/consumers/c/messages?auto_commit=true").error(409);
+    assert_eq!([server.commit(""), server.commit("offset=2")], [409; 2]);
+    drop(forwarder);
     assert_eq!(server.texts(1), ["b"]);
+}
+
+#[test]
+fn a_commit_goes_no_further_than_polls_have_delivered_in_this_history() {
+    let server = filled();
+    assert_eq!(server.texts(2), ["a", "b"]);
+    assert_eq!(server.commit("offset=2"), 409);
+    assert_eq!(server.commit("offset=1"), 200);
+
+    let backup = server.disk.snapshot();
+    assert_eq!(server.texts(1), ["c"]);
+    server.disk.restore(&backup);
+    let server = server.restart(|_| {});
+    assert_eq!(server.commit("offset=2"), 409);
+    assert_eq!(server.texts(1), ["c"]);
+}
+
+#[test]
+fn a_commit_by_offset_outlives_the_agents_process() {
+    let server = filled();
+    server.texts(2);
+    server.disk.kill();
+    assert_eq!(server.start_again(|_| {}).commit("offset=1"), 200);
 }
 
 #[test]

@@ -59,6 +59,11 @@ impl Server {
     /// Cuts the power, and starts on what the disk has kept.
     pub(crate) fn restart(self, configure: impl FnOnce(&mut AgentConfig)) -> Self {
         self.disk.lose_power();
+        self.start_again(configure)
+    }
+
+    /// Starts on the disk as it is.
+    pub(crate) fn start_again(self, configure: impl FnOnce(&mut AgentConfig)) -> Self {
         Self::on(self.disk.clone(), configure)
     }
 
@@ -72,11 +77,11 @@ impl Server {
         files
     }
 
-    /// Reports a forwarder that reads the queue `q` as `c`.
-    pub(crate) fn stuck_forwarder(&self, error: &str) -> ForwarderReport {
+    /// Reports a forwarder that reads the queue `q`.
+    pub(crate) fn stuck_forwarder(&self, consumer: &str, error: &str) -> ForwarderReport {
         self.agent.report_forwarder(ForwarderStats {
             queue: "q".parse().unwrap(),
-            consumer: "c".parse().unwrap(),
+            consumer: consumer.parse().unwrap(),
             destination: "far".into(),
             last_error: Some(error.into()),
             paused: true,

@@ -89,7 +89,7 @@ fn every_operation_answers_as_described_and_there_is_no_other() {
     let description = Description(Server::start().get("/openapi.json").ok());
     for (template, item) in description.0["paths"].as_object().unwrap() {
         let (server, http) = furnished();
-        let _report = server.stuck_forwarder("away");
+        let _report = server.stuck_forwarder("out", "away");
         for method in METHODS {
             let call = |http: &Http, queue: &str, query: &str| {
                 let path = template.replace("{queue}", queue).replace("{consumer}", "c");

@@ -56,7 +56,7 @@ fn a_forwarder_s_lag_and_last_error_are_shown_as_text() {
     let server = Server::start();
     server.push("a\nb\nc");
     server.poll("auto_commit=true");
-    let _report = server.stuck_forwarder("no \"stream\"\nup 1");
+    let _report = server.stuck_forwarder("c", "no \"stream\"\nup 1");
     assert_metrics(
         &server,
         &[

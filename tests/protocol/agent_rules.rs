@@ -397,7 +397,7 @@ fn a_shutdown_acknowledges_what_it_has_and_ends_every_call() {
 #[test]
 fn one_bad_queue_and_stray_files_leave_the_others_working() {
     let mut lab = Lab::new();
-    let future_segment = "ackline-data/bad/0.v2.seg".as_ref();
+    let future_segment = "ackline-data/bad/0.v99.seg".as_ref();
     for path in [
         future_segment,
         "ackline-data/not a name/x".as_ref(),

@@ -43,7 +43,7 @@ fn only_a_commit_moves_a_consumer() {
 
     let committer = consumer.committer();
     assert_eq!(lab.now(consumer.up_to_present().count()), 2);
-    assert_eq!(code(lab.now(committer.commit_through(3))), Some(Code::OutOfRange));
+    assert!(matches!(lab.now(committer.commit_through(3)), Err(ReadError::NotYielded(3))));
     [1, 0].into_iter().for_each(|offset| lab.now(committer.commit_through(offset)).unwrap());
     assert_eq!(open(lab).reader().position(), 2);
 }
@@ -164,7 +164,8 @@ fn a_stream_commits_through_a_change_of_password_for_as_long_as_it_is_open() {
     let lab = &mut Lab::with(|config| config.access = access("old"));
     append(lab, &["a", "b"]);
     let client = lab.client().with_secret("ann:old");
-    let (reader, committer) = lab.now(client.consumer("q", "c")).unwrap().into_parts();
+    let (mut reader, committer) = lab.now(client.consumer("q", "c")).unwrap().into_parts();
+    assert_eq!(lab.now(reader.by_ref().take(2).count()), 2);
     lab.agent.agent().set_access(access("new"));
     lab.now(committer.commit_through(0)).unwrap();
     assert_eq!(code(lab.now(client.delete_consumer("q", "c"))), Some(Code::Unauthenticated));

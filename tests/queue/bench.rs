@@ -41,6 +41,12 @@ pub(crate) fn consume(queue: &Queue, name: &str) -> Vec<String> {
     entries
 }
 
+pub(crate) fn commit_through(queue: &Queue, name: &str, offset: u64) {
+    let (reader, committer) = now(queue.consumer(name)).unwrap().into_parts();
+    show(reader.up_to_present());
+    now(committer.commit_through(offset)).unwrap();
+}
+
 pub(crate) fn append(queue: &Queue, records: &[&str]) {
     now(queue.append(records.iter().copied())).unwrap();
 }

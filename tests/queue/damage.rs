@@ -9,7 +9,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::bench::{Bench, append, consume, now, padded, read_all, show};
+use crate::bench::{Bench, append, commit_through, consume, now, padded, read_all, show};
 
 const CURSOR: &str = "q/c.cursor";
 const BATCHES: [&[&str]; 3] = [&["<a>", "<b>"], &["<c>", "<d>"], &["<e>"]];
@@ -86,7 +86,7 @@ fn a_missing_oldest_segment_is_found_if_a_consumer_still_needs_it() {
     let bench = many_segments();
     let queue = bench.open();
     for (name, offset) in [("c", 0), ("done", 1)] {
-        now(now(queue.consumer(name)).unwrap().committer().commit_through(offset)).unwrap();
+        commit_through(&queue, name, offset);
     }
     bench.disk.delete(&bench.segments()[0]);
     assert_eq!(bench.verify(), [Finding::Gone { path: CURSOR.into(), offsets: 1..2 }]);
@@ -163,7 +163,7 @@ fn a_flipped_bit_in_a_cursor_never_moves_it_ahead_even_after_a_seek_back() {
     let (bench, queue) = three_batches();
     consume(&queue, "c");
     now(queue.seek_consumer(&"c".parse().unwrap(), ackline::queue::SeekTo::Offset(1))).unwrap();
-    now(now(queue.consumer("c")).unwrap().committer().commit_through(2)).unwrap();
+    commit_through(&queue, "c", 2);
     for at in (0..64).chain(4096..4160) {
         let bench = bench.copy();
         bench.disk.edit(Path::new(CURSOR), |bytes| bytes[at] ^= 0x10);
@@ -194,7 +194,7 @@ proptest! {
         edits in vec((any::<usize>(), prop_oneof![0..300usize, 0..13_000usize], vec(any::<u8>(), 0..40), any::<bool>()), 1..6),
     ) {
         let bench = many_segments();
-        now(now(bench.open().consumer("c")).unwrap().committer().commit_through(3)).unwrap();
+        commit_through(&bench.open(), "c", 3);
         let files = bench.disk.files();
         for (file, at, noise, truncate) in edits {
             bench.disk.edit(&files[file % files.len()], |bytes| {

@@ -41,7 +41,7 @@ fn what_a_restart_finds_after_a_failed_sync_survives_the_next_power_cut() {
         append(&queue, &["a"]);
         // The write works, its sync fails, and the process dies before it can cut the write off.
         bench.disk.fail_syncs(1);
-        bench.disk.kill_after(Some(2));
+        bench.disk.kill_after(Some(3));
         assert!(now(queue.append([padded("b", 9000)])).is_err());
 
         let queue = bench.open();
@@ -96,7 +96,7 @@ fn on_a_disk_with_no_free_byte_the_queue_opens_and_a_deleted_consumer_stays_dele
         );
         bench.pass_seconds(2);
     }
-    assert_eq!(bench.disk.files().len(), 2);
+    assert_eq!(bench.disk.read("q/gone.cursor".as_ref()), None);
 }
 
 #[test]

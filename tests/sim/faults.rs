@@ -5,8 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ackline::GapCause;
+use ackline::agent::Agent;
 use futures::future::select;
 
+use crate::consumers::{commit, poll};
+use crate::forwarding::{CONSUMER, MISCHIEFS};
 use crate::node::Node;
 use crate::run::Run;
 
@@ -14,7 +17,7 @@ use crate::run::Run;
 /// queue's own tests cover what happens then.
 const SEGMENTS_SPARED: usize = 3;
 
-pub(crate) const KINDS: u64 = 11;
+pub(crate) const KINDS: u64 = 15;
 
 pub(crate) async fn inflict(run: &Run, node: &Node, kind: u64) {
     let (world, disk) = (&run.world, &node.disk);
@@ -41,6 +44,10 @@ pub(crate) async fn inflict(run: &Run, node: &Node, kind: u64) {
             _ => shut_down(run, node).await,
         },
         9 => rot(run, &run.node),
+        10 => node.lacks_thread.store(true, Relaxed),
+        11 => run.mischief.store(world.pick(1..=MISCHIEFS), Relaxed),
+        12 => intrude(run).await,
+        13 => disk.set_copy_on_write(world.percent(70)),
         _ => node.network.stormy.store(world.percent(70), Relaxed),
     }
 }
@@ -49,6 +56,29 @@ pub(crate) fn heal(node: &Node) {
     node.network.stormy.store(false, Relaxed);
     node.second_crash_chance.store(0, Relaxed);
     node.disk.heal();
+}
+
+/// Takes a backup, or restores the last one.
+pub(crate) fn back_up_or_restore(run: &Run, node: &Node) {
+    if run.world.percent(50) {
+        node.backup.take(&node.disk);
+    } else {
+        node.backup.order_restore();
+        node.kill();
+    }
+}
+
+/// Somebody polls and commits under the forwarder's name.
+async fn intrude(run: &Run) {
+    let name = || CONSUMER.parse().unwrap();
+    let request = |agent: Agent| async move {
+        poll(agent.clone(), name(), 5).await?;
+        commit(agent, name(), None).await
+    };
+    if run.far.is_some() {
+        select(pin!(run.node.request(request)), pin!(run.world.sleep(Duration::from_secs(1))))
+            .await;
+    }
 }
 
 async fn shut_down(run: &Run, node: &Node) {
@@ -63,11 +93,12 @@ fn rot(run: &Run, node: &Node) {
     if !run.seen.lock().unwrap().allowed_gaps.contains(&GapCause::Damaged) {
         return;
     }
-    let (mut files, cursors): (Vec<_>, Vec<_>) = node
-        .disk
-        .files()
-        .into_iter()
-        .partition(|path| path.extension().is_some_and(|it| it == "seg"));
+    let with_extension = |wanted: &str| {
+        let mut files = node.disk.files();
+        files.retain(|path| path.extension().is_some_and(|it| it == wanted));
+        files
+    };
+    let (mut files, cursors) = (with_extension("seg"), with_extension("cursor"));
     files.truncate(files.len().saturating_sub(SEGMENTS_SPARED));
     if run.world.percent(30) && !cursors.is_empty() {
         run.cursor_rotted.store(true, Relaxed);

@@ -3,6 +3,7 @@
 //!
 //! `ACKLINE_SEEDS=0..100000 cargo test --release --test sim seeds` runs any range of seeds.
 
+mod backup;
 mod consumers;
 mod faults;
 mod forwarding;

@@ -13,20 +13,28 @@ use ackline::{Job, Name, Queue, Workers};
 use futures::FutureExt;
 use futures::StreamExt;
 use futures::channel::mpsc::{self, UnboundedSender};
-use futures::future::{BoxFuture, select};
+use futures::channel::oneshot;
+use futures::future::{BoxFuture, join3};
 
+use crate::backup::Backup;
 use crate::network::Network;
 use crate::world::World;
 
-/// What runs in the agent's process, and so dies with it.
-pub(crate) type Companion = Arc<dyn Fn(Agent) -> BoxFuture<'static, ()> + Send + Sync>;
+/// Prepares an agent before its clients can reach it, and gives what then runs in its process.
+pub(crate) type Companion =
+    Arc<dyn Fn(Agent) -> BoxFuture<'static, BoxFuture<'static, ()>> + Send + Sync>;
 
 pub(crate) struct Node {
     world: World,
     config: AgentConfig,
     pub(crate) disk: MemoryDisk,
     pub(crate) network: Network,
+    pub(crate) backup: Backup,
     agent: Mutex<Option<Agent>>,
+    /// Leads to the process that runs now.
+    requests: Mutex<Option<UnboundedSender<BoxFuture<'static, ()>>>>,
+    /// The next disk job finds no thread, and none can be started.
+    pub(crate) lacks_thread: AtomicBool,
     alarm: Mutex<Option<UnboundedSender<()>>>,
     /// The next disk job takes 20 s.
     pub(crate) stalls: AtomicBool,
@@ -42,9 +50,23 @@ pub(crate) struct Node {
 struct SlowWorkers(Arc<Node>);
 
 impl Workers for SlowWorkers {
+    /// A job that finds no thread waits for one that may never come.
     fn run(&self, job: Job) {
+        if let Err(job) = self.try_run(job) {
+            self.run_after(Duration::from_secs(86_400), job);
+        }
+    }
+
+    fn try_run(&self, job: Job) -> Result<(), Job> {
+        if self.0.lacks_thread.load(Relaxed) {
+            self.0.lacks_thread.store(self.0.world.percent(70), Relaxed);
+            // The caller runs it, and the process may die in it.
+            self.run_after(Duration::ZERO, Box::new(|| {}));
+            return Err(job);
+        }
         let stalls = self.0.stalls.swap(false, Relaxed);
         self.run_after(if stalls { Duration::from_secs(20) } else { self.0.world.delay(6) }, job);
+        Ok(())
     }
 
     fn run_after(&self, delay: Duration, job: Job) {
@@ -65,7 +87,10 @@ impl Node {
             config,
             disk: MemoryDisk::with_seed(world.pick(..)),
             network: Network::new(world),
+            backup: Backup::default(),
             agent: Mutex::default(),
+            requests: Mutex::default(),
+            lacks_thread: false.into(),
             alarm: Mutex::default(),
             stalls: false.into(),
             power_loss_chance: 100.into(),
@@ -107,6 +132,7 @@ impl Node {
                 self.disk.lose_power();
             }
             world.pause(500).await;
+            self.backup.restore_if_due(&self.disk);
             let by_chance =
                 world.percent(self.second_crash_chance.load(Relaxed)).then(|| world.pick(..25));
             self.disk.kill_after(self.second_crash_at.lock().unwrap().take().or(by_chance));
@@ -121,16 +147,30 @@ impl Node {
             return self.kill();
         };
         self.longest_recovery.fetch_max(self.disk.operations() - before, Relaxed);
-        let (transport, listener) = loopback::pair();
+        let beside = companion(agent.clone()).await;
+        let ((transport, listener), (requests, arriving)) = (loopback::pair(), mpsc::unbounded());
+        *self.requests.lock().unwrap() = Some(requests);
         *self.network.agent.lock().unwrap() = transport;
         *self.agent.lock().unwrap() = Some(agent.clone());
-        let beside = companion(agent.clone()).then(|()| futures::future::pending::<()>());
-        select(listener.serve(Arc::new(agent)), beside.boxed()).await;
+        let answering = arriving.for_each_concurrent(None, std::convert::identity);
+        let _ = join3(listener.serve(Arc::new(agent)), beside, answering).await;
+    }
+
+    /// Runs a request in the agent's process. `None` if there is none, or it dies meanwhile.
+    pub(crate) async fn request<F: Future<Output: Send> + Send + 'static>(
+        &self,
+        work: impl FnOnce(Agent) -> F,
+    ) -> Option<F::Output> {
+        let (reply, answer) = oneshot::channel();
+        let request = work(self.agent()?).map(|outcome| drop(reply.send(outcome)));
+        self.requests.lock().unwrap().as_ref()?.unbounded_send(request.boxed()).ok()?;
+        answer.await.ok()
     }
 
     /// Cuts the power once more, and opens what is left with nothing else running.
     pub(crate) fn autopsy(&self) -> (Storage, Agent, Queue) {
         self.agent.lock().unwrap().take();
+        self.requests.lock().unwrap().take();
         self.disk.lose_power();
         self.world.run_out_the_clock();
         let clock = ackline::testing::ManualClock::default();

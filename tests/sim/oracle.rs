@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use ackline::{Entry, GapCause, Record};
 
-/// One life of a producer. It numbers its records from 0.
+/// One life of a producer, or one atomic push. It numbers its records from 0.
 pub(crate) type Source = u64;
 
 #[derive(Default)]
@@ -17,14 +17,42 @@ pub(crate) struct Oracle {
 pub(crate) struct Promise {
     pub(crate) offered: u64,
     pub(crate) acknowledged: u64,
+    /// All that was offered is stored, or none of it.
+    pub(crate) is_atomic: bool,
+    /// It sends again whatever a restore takes, so no gap may stand for its records.
+    pub(crate) resends: bool,
 }
 
-/// All that anyone has read from one queue.
+/// What a queue has at one offset.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Stored {
+    Record {
+        source: Source,
+        number: u64,
+        session: String,
+    },
+    /// A session's report of what a restore took.
+    Loss {
+        session: String,
+    },
+}
+
+/// What is known of one queue's present history.
 #[derive(Default)]
 pub(crate) struct Sightings {
-    records: BTreeMap<u64, (Source, u64)>,
+    pub(crate) stored: BTreeMap<u64, Stored>,
     in_gaps: BTreeSet<u64>,
     pub(crate) allowed_gaps: Vec<GapCause>,
+    pub(crate) restores: u64,
+}
+
+/// All that one reader has been given, in any history.
+#[derive(Default)]
+pub(crate) struct Handled {
+    /// Where it began. `None` until it has.
+    pub(crate) start: Option<u64>,
+    stored: BTreeMap<u64, Vec<Stored>>,
+    in_gaps: BTreeSet<u64>,
 }
 
 /// Everything about a record follows from its source and number, so a reader can check each byte.
@@ -58,38 +86,52 @@ impl Oracle {
     /// Any other is there at most once, and none was invented.
     pub(crate) fn judge(&self, seen: &Sightings, end: u64) -> u64 {
         assert!(
-            seen.records.keys().all(|&offset| offset < end),
+            seen.stored.keys().all(|&offset| offset < end),
             "a record that was seen has vanished"
         );
-        let unseen: Vec<_> = (0..end).filter(|offset| !seen.records.contains_key(offset)).collect();
+        let unseen: Vec<_> = (0..end).filter(|offset| !seen.stored.contains_key(offset)).collect();
         assert!(
             unseen.iter().all(|offset| seen.in_gaps.contains(offset)),
             "offsets {unseen:?} were skipped silently"
         );
 
-        let (mut next, mut missing) = (BTreeMap::new(), 0);
-        for (offset, &(source, number)) in &seen.records {
-            let next = next.entry(source).or_insert(0);
+        let (mut next, mut reporting, mut missing) = (BTreeMap::new(), BTreeSet::new(), 0);
+        for (offset, stored) in &seen.stored {
+            let (source, number, session) = match stored {
+                Stored::Record { source, number, session } => (*source, *number, session),
+                Stored::Loss { session } => {
+                    assert!(seen.restores > 0, "the loss at {offset} is a false alarm");
+                    reporting.insert(session);
+                    continue;
+                }
+            };
+            let (next, promise) = (next.entry(source).or_insert(0), &self.sources[&source]);
             assert!(
                 number >= *next,
                 "record {source}/{number} at {offset} is repeated or out of order"
             );
-            assert!(
-                number < self.sources[&source].offered,
-                "record {source}/{number} was invented"
-            );
-            missing += number - *next;
+            assert!(number < promise.offered, "record {source}/{number} was invented");
+            if !reporting.remove(session) || promise.resends {
+                missing += number - *next;
+            }
             *next = number + 1;
         }
         for (source, promise) in &self.sources {
-            missing += promise.acknowledged.saturating_sub(next.get(source).copied().unwrap_or(0));
+            let stored = next.get(source).copied().unwrap_or(0);
+            let due = match promise.is_atomic && stored > 0 {
+                true => promise.offered,
+                // A producer that was gone by the time of a restore can tell nobody.
+                false if seen.restores > 0 && !promise.resends => 0,
+                false => promise.acknowledged,
+            };
+            missing += due.saturating_sub(stored);
         }
         let accounted = unseen.len() as u64;
         assert!(
             missing <= accounted,
             "{missing} records are lost, and gaps account for {accounted}"
         );
-        seen.records.len() as u64
+        seen.stored.len() as u64
     }
 }
 
@@ -101,13 +143,20 @@ impl Sightings {
         }
     }
 
+    /// The queue has come back from a backup, with `end` entries.
+    pub(crate) fn restore(&mut self, end: u64) {
+        self.stored.split_off(&end);
+        self.restores += 1;
+    }
+
     pub(crate) fn note(&mut self, entry: &Entry) {
-        match entry {
-            Entry::Gap(gap) => {
+        match (Stored::of(entry), entry) {
+            (Some(stored), _) => self.note_stored(entry.offset(), stored),
+            (None, Entry::Gap(gap)) => {
                 assert!(self.allowed_gaps.contains(&gap.cause), "{gap}");
                 self.note_gap(gap.from..=gap.to);
             }
-            Entry::Record(record) => self.note_record(record.offset(), record),
+            (None, Entry::Record(_)) => unreachable!(),
         }
     }
 
@@ -116,13 +165,54 @@ impl Sightings {
         self.in_gaps.extend(offsets);
     }
 
-    pub(crate) fn note_record(&mut self, offset: u64, record: &Record) {
-        let identity = identify(record);
-        assert_eq!(
-            *self.records.entry(offset).or_insert(identity),
-            identity,
-            "offset {offset} was given twice"
-        );
+    pub(crate) fn note_stored(&mut self, offset: u64, stored: Stored) {
+        let known = self.stored.entry(offset).or_insert_with(|| stored.clone());
+        assert_eq!(*known, stored, "offset {offset} was given twice");
+    }
+}
+
+impl Handled {
+    pub(crate) fn note(&mut self, entry: &Entry) {
+        match (Stored::of(entry), entry) {
+            (Some(stored), _) => self.note_stored(entry.offset(), stored),
+            (None, Entry::Gap(gap)) => self.note_gap(gap.from..=gap.to),
+            (None, Entry::Record(_)) => unreachable!(),
+        }
+    }
+
+    pub(crate) fn note_stored(&mut self, offset: u64, stored: Stored) {
+        self.stored.entry(offset).or_default().push(stored);
+    }
+
+    pub(crate) fn note_gap(&mut self, offsets: RangeInclusive<u64>) {
+        self.in_gaps.extend(offsets);
+    }
+
+    /// It has been given each entry of the final history, or a gap in its place.
+    pub(crate) fn judge(&self, who: &str, seen: &Sightings) {
+        for (offset, stored) in seen.stored.range(self.start.unwrap_or(u64::MAX)..) {
+            let was_given = self.stored.get(offset).is_some_and(|all| all.contains(stored));
+            assert!(
+                was_given || self.in_gaps.contains(offset),
+                "{who} skipped {stored:?} at {offset}"
+            );
+        }
+    }
+}
+
+impl Stored {
+    /// `None` for a gap that the queue itself has made. A forwarded entry keeps its first session.
+    pub(crate) fn of(entry: &Entry) -> Option<Self> {
+        let session = |record: &Record| {
+            record.meta_value("_origin_session").unwrap_or(record.session_id()).into()
+        };
+        match entry {
+            Entry::Gap(gap) => gap.report().map(|report| Self::Loss { session: session(report) }),
+            Entry::Record(record) => {
+                let (source, number) = identify(record);
+                Some(Self::Record { source, number, session: session(record) })
+            }
+        }
     }
 }
 

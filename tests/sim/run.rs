@@ -1,17 +1,18 @@
 //! One run: set up a world, inflict faults, heal it, demand progress, and judge what is on disk.
 
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ackline::GapCause;
-use ackline::agent::AgentConfig;
-use ackline::queue::{ConsumerStats, Finding, QueueConfig, QueueStats, WhenFull, verify};
+use ackline::agent::{Agent, AgentConfig};
+use ackline::queue::{Finding, QueueConfig, QueueStats, WhenFull, verify};
+use ackline::{GapCause, Name};
 use futures::future::{BoxFuture, join_all};
 use futures::{FutureExt, TryStreamExt};
 
-use crate::consumers::Consumer;
-use crate::node::Node;
+use crate::consumers::{AUDITOR, Consumer, audit};
+use crate::node::{Companion, Node};
 use crate::oracle::{Oracle, Sightings, Source};
 use crate::producers::{self, Kind, Producer};
 use crate::world::World;
@@ -44,7 +45,12 @@ pub(crate) struct Run {
     pub(crate) world: World,
     pub(crate) node: Arc<Node>,
     /// Where the node forwards to, in some runs.
-    far: Option<Arc<Node>>,
+    pub(crate) far: Option<Arc<Node>>,
+    /// Whether its nodes are backed up and restored.
+    pub(crate) has_restores: bool,
+    /// How the forwarder's destination misbehaves next, or 0.
+    pub(crate) mischief: AtomicU64,
+    pub(crate) spins: AtomicU64,
     pub(crate) oracle: Mutex<Oracle>,
     pub(crate) seen: Mutex<Sightings>,
     /// How many records a producer sends, and the most that it waits between two.
@@ -60,7 +66,7 @@ type Process = Box<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>;
 
 pub(crate) fn run(seed: u64, plan: Plan) -> Outcome {
     let run = Run::new(World::new(seed), plan);
-    let faults = run.world.run(TIME_LIMIT, run.clone().play(plan));
+    let (faults, consumers) = run.world.run(TIME_LIMIT, run.clone().play(plan));
     let node = &run.node;
     let disk_operations = node.disk.operations();
     faults::heal(node);
@@ -72,14 +78,21 @@ pub(crate) fn run(seed: u64, plan: Plan) -> Outcome {
     entries.iter().for_each(|entry| seen.note(entry));
     if let Some(far) = &run.far {
         faults::heal(far);
-        forwarding::judge(far, &mut seen, stats.next_offset);
+        forwarding::judge(&run, far, &mut seen, stats.next_offset);
     }
     let records = run.oracle.lock().unwrap().judge(&seen, stats.next_offset);
+    for consumer in consumers {
+        consumer.handled.lock().unwrap().judge(consumer.name.as_str(), &seen);
+    }
     agent.shutdown().now_or_never().unwrap();
     let mut findings = verify(&storage, "ackline-data/default".as_ref()).unwrap().findings;
     if seen.allowed_gaps.contains(&GapCause::Dropped) {
         findings.retain(|finding| !matches!(finding, Finding::Gone { .. }));
     }
+    // A file of sessions that a crash has cut short stays until the next is written.
+    let is_of_sessions = |path: &Path| path.extension().is_some_and(|it| it == "sessions");
+    findings
+        .retain(|finding| !matches!(finding, Finding::Torn { path, .. } if is_of_sessions(path)));
     assert!(findings.is_empty() || seen.allowed_gaps.contains(&GapCause::Damaged), "{findings:?}");
     Outcome {
         records,
@@ -110,7 +123,12 @@ impl Run {
                 seen.allowed_gaps.extend([GapCause::Damaged, GapCause::Dropped]);
             }
         }
+        let has_restores =
+            plan == Plan::RandomFaults && seen.allowed_gaps.is_empty() && world.percent(35);
         Arc::new(Self {
+            has_restores,
+            mischief: 0.into(),
+            spins: 0.into(),
             node: Node::new(&world, config),
             far: (plan == Plan::RandomFaults && world.percent(30))
                 .then(|| forwarding::far_node(&world)),
@@ -135,11 +153,43 @@ impl Run {
         oracle.promise(source).acknowledged = oracle.promise(source).acknowledged.max(count);
     }
 
-    /// Returns the number of faults.
-    async fn play(self: Arc<Self>, plan: Plan) -> u64 {
+    /// With restores, each consumer holds the queue before any client can reach it, so that none
+    /// begins late, and the oracle hears where a restored history ends.
+    async fn prepare(&self, agent: &Agent, consumers: &[Name]) -> Option<()> {
+        let queue = agent.create_queue(&Name::default()).await.ok()?;
+        for name in consumers {
+            drop(queue.consumer(name).await.ok()?);
+        }
+        if self.node.backup.take_news() {
+            self.seen.lock().unwrap().restore(queue.stats().next_offset);
+        }
+        Some(())
+    }
+
+    fn companion(self: &Arc<Self>, consumers: &[Consumer]) -> Companion {
+        let others = [AUDITOR].into_iter().chain(self.far.as_ref().map(|_| forwarding::CONSUMER));
+        let names = consumers.iter().map(|consumer| consumer.name.clone());
+        let names: Vec<_> = names.chain(others.map(|name| name.parse().unwrap())).collect();
+        let run = self.clone();
+        Arc::new(move |agent| {
+            let (run, names) = (run.clone(), names.clone());
+            Box::pin(async move {
+                while run.has_restores && run.prepare(&agent, &names).await.is_none() {
+                    run.world.pause(1000).await;
+                }
+                let forwarding = run.far.as_ref().map(|far| forwarding::forward(&run, &agent, far));
+                let auditing = run.has_restores.then(|| audit(run.clone(), agent).boxed());
+                join_all(forwarding.into_iter().chain(auditing)).map(drop).boxed()
+            })
+        })
+    }
+
+    /// Returns the number of faults, and the consumers.
+    async fn play(self: Arc<Self>, plan: Plan) -> (u64, Vec<Consumer>) {
         let (world, node) = (&self.world, &self.node);
         let is_random = plan == Plan::RandomFaults;
-        let any_kind = || match world.pick(..6) {
+        let any_kind = || match world.pick(..7) {
+            6 => Kind::Outbox,
             0 | 1 => Kind::Ticket { resumes: world.percent(50) },
             other => Kind::Plain { version: u32::from(other > 2), fixed_id: world.percent(50) },
         };
@@ -151,8 +201,9 @@ impl Run {
         };
         let producers: Vec<_> = kinds.into_iter().map(|kind| Producer::new(&self, kind)).collect();
         let consumer_count = if is_random { world.pick(1..3) } else { 1 };
-        let consumers: Vec<_> =
-            (0..consumer_count).map(|index| Consumer::new(&self, format!("c{index}"))).collect();
+        let consumers: Vec<_> = (0..consumer_count)
+            .map(|index| Consumer::new(&self, &format!("c{index}"), is_random && world.percent(30)))
+            .collect();
         let mut processes = Vec::<Process>::new();
         processes.extend(
             producers
@@ -167,22 +218,20 @@ impl Run {
                 .map(|it| Box::new(move || it.clone().live().boxed()) as Process),
         );
 
-        let pusher =
-            (is_random && world.percent(30)).then(|| self.oracle.lock().unwrap().new_source());
-        let run = self.clone();
-        let companion = move |agent| {
-            let forwarding =
-                run.far.as_ref().map(|far| forwarding::forward(&run.world, &agent, far));
-            let pushing = pusher.map(|source| producers::push(run.clone(), source, agent).boxed());
-            join_all(forwarding.into_iter().chain(pushing)).map(drop).boxed()
-        };
-        let alone = |far: &Arc<Node>| far.clone().keep_running(Arc::new(|_| async {}.boxed()));
+        let numbered = (is_random && world.percent(30))
+            .then(|| producers::push_numbered(self.clone()).boxed());
+        let atomic =
+            (!is_random || world.percent(30)).then(|| producers::push_atomic(self.clone()).boxed());
+        let pushers: Vec<_> =
+            numbered.into_iter().chain(atomic).map(|it| world.spawn(it)).collect();
+        let nothing: Companion = Arc::new(|_| async { async {}.boxed() }.boxed());
+        let alone = |far: &Arc<Node>| far.clone().keep_running(nothing.clone());
         let _far = self.far.as_ref().map(|far| world.spawn(alone(far)));
         if let Plan::Crash { at, again_at } = plan {
             node.disk.kill_after(Some(at));
             *node.second_crash_at.lock().unwrap() = again_at;
         }
-        let _node = world.spawn(node.clone().keep_running(Arc::new(companion)));
+        let _node = world.spawn(node.clone().keep_running(self.companion(&consumers)));
         let mut lives: Vec<_> = processes.iter().map(|start| world.spawn(start())).collect();
 
         let fault_count = if is_random { world.pick(1..40) } else { 0 };
@@ -198,6 +247,9 @@ impl Run {
             for _ in 0..fault_count {
                 world.pause(self.pace_ms * self.quota / fault_count + 20).await;
                 match world.choose(&kinds) {
+                    _ if self.has_restores && world.percent(30) => {
+                        faults::back_up_or_restore(&self, &world.choose::<Arc<Node>>(&nodes));
+                    }
                     faults::KINDS => {
                         let index = world.pick(..lives.len() as u64) as usize;
                         lives[index] = world.spawn(processes[index]());
@@ -219,21 +271,18 @@ impl Run {
         }
         self.healed.store(true, Relaxed);
 
-        let is_pushed =
-            |source| self.oracle.lock().unwrap().promise(source).acknowledged >= self.quota;
-        let all_sent = || {
-            self.finished_producers.load(Relaxed) == producers.len() as u64
-                && pusher.is_none_or(is_pushed)
-        };
+        let all_sent =
+            || self.finished_producers.load(Relaxed) == (producers.len() + pushers.len()) as u64;
         let all_read = |stats: QueueStats| {
-            let forwarded =
-                |it: &ConsumerStats| it.name.as_str() == forwarding::CONSUMER && it.lag == 0;
-            consumers.iter().all(|consumer| consumer.confirmed() == Some(stats.next_offset))
-                && (self.far.is_none() || stats.consumers.iter().any(forwarded))
+            let has_read_all = |name: &str| {
+                stats.consumers.iter().any(|it| it.name.as_str() == name && it.lag == 0)
+            };
+            consumers.iter().all(|consumer| has_read_all(consumer.name.as_str()))
+                && (self.far.is_none() || has_read_all(forwarding::CONSUMER))
         };
         world
             .until(|| all_sent() && node.queue().is_some_and(|queue| all_read(queue.stats())))
             .await;
-        fault_count
+        (fault_count, consumers)
     }
 }

@@ -76,7 +76,7 @@ impl Envelope {
                 let range = format!("{}-{}", gap.from, gap.to);
                 put(NATS_MESSAGE_ID, format!("{prefix}-{range}"));
                 put(name("Ackline-Gap"), format!("{range} {}", gap.cause.as_str()));
-                Bytes::new()
+                gap.detail().map_or(Bytes::new(), |detail| detail.into_owned().into())
             }
             Entry::Record(record) => {
                 put(NATS_MESSAGE_ID, format!("{prefix}-{}", record.offset()));

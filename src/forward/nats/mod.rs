@@ -6,6 +6,7 @@
 //! missing is sent again. `Nats-Msg-Id` covers those that are still on their way meanwhile.
 
 mod burst;
+mod checkpoint;
 mod config;
 mod connection;
 mod headers;
@@ -21,6 +22,7 @@ pub use async_nats::ConnectOptions;
 use async_trait::async_trait;
 
 use self::burst::{Outcome, Publisher};
+use self::checkpoint::Checkpoint;
 pub use self::config::{InvalidNatsConfig, NatsConfig};
 use self::connection::Connection;
 use self::leaf::Holdoff;
@@ -186,19 +188,13 @@ impl Destination for ToNats {
     }
 
     async fn open(&mut self, source: &Source) -> Result<Standing, Failure> {
+        if let (None, Some(stored)) = (self.last_acked, Checkpoint::parse(source.checkpoint())) {
+            (self.last_acked, self.last_resume) = (Some(stored.acked), Some(stored.resume));
+        }
         let Opened { connection, publisher, found, has_lost } = self.connect(source).await?;
         let newest_sequence = publisher.stream().sequences.end - 1;
         if has_lost {
             self.ahead.clear();
-        }
-        // With no message left of its own, it cannot tell a loss from a stream made anew.
-        if has_lost && found.is_empty() {
-            self.last_acked = None;
-            source.warn(
-                "the stream has none of the messages that it acknowledged: it was wiped or made \
-                 anew. To send what the queue keeps again, seek the consumer back before new \
-                 records get there",
-            );
         }
 
         let floor = found.iter().map(|message| message.resume.floor).max().unwrap_or(0);
@@ -217,7 +213,12 @@ impl Destination for ToNats {
             window: 1,
             failure: None,
         });
-        Ok(Standing { start: floor, has_lost: has_lost && !found.is_empty() })
+        Ok(Standing { start: floor, has_lost })
+    }
+
+    fn checkpoint(&self) -> Vec<u8> {
+        let known = self.last_acked.zip(self.last_resume.clone());
+        known.map_or_else(Vec::new, |(acked, resume)| Checkpoint { acked, resume }.to_bytes())
     }
 
     async fn deliver(&mut self, entries: &[Entry]) -> Result<Delivery, Failure> {
