@@ -3,7 +3,9 @@
 
 mod agent;
 mod bounds;
+mod hangup;
 #[path = "../support/process.rs"]
 mod process;
 mod read;
 mod ship;
+mod terminal;

@@ -43,7 +43,7 @@ use self::store::Store;
 use self::stream::Stream;
 use super::connect::Connect;
 use super::logging;
-use super::runtime::stop_signal;
+use super::runtime::{ignore_hangups, stop_signal};
 use crate::Name;
 use crate::wire::QUEUE_KEY;
 
@@ -93,6 +93,9 @@ type Work = Box<dyn FnOnce(&Hub) -> anyhow::Result<()> + Send>;
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     logging::for_command();
     let stop = stop_signal()?;
+    // Scripts that rotate logs send SIGHUP, and rotations are noticed without it.
+    let follows_files = args.follow && args.files.iter().any(|file| file.as_os_str() != "-");
+    let _hangups = follows_files.then(ignore_hangups).transpose()?;
     let (hub, sessions) = Hub::new(&args)?;
     let args = Arc::new(args);
     let done = async {
