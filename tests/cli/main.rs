@@ -2,8 +2,11 @@
 #![cfg(feature = "cli")]
 
 mod agent;
+mod backlog;
 mod bounds;
+mod exec;
 mod hangup;
+mod pipes;
 #[path = "../support/process.rs"]
 mod process;
 mod read;

@@ -4,17 +4,9 @@ use std::io::Read;
 use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
-use serde_json::Value;
 
+use crate::backlog::{filled, position, rest_of};
 use crate::process::{AgentProcess, Running, TRANSPORTS, failed, run, wait_until};
-
-/// An agent, and the lines that it holds.
-fn filled(count: usize, width: usize) -> (AgentProcess, String) {
-    let agent = AgentProcess::start(&[], "");
-    let lines: String = (0..count).map(|number| format!("{number:0width$}\n")).collect();
-    agent.run(&["send"], &lines);
-    (agent, lines)
-}
 
 /// A read that has begun to print, into a pipe that nobody empties.
 fn held_up(agent: &AgentProcess, flags: &[&str]) -> Running {
@@ -26,24 +18,23 @@ fn held_up(agent: &AgentProcess, flags: &[&str]) -> Running {
     read
 }
 
-fn rest_of(pipe: Option<impl Read>) -> String {
-    std::io::read_to_string(pipe.unwrap()).unwrap()
-}
-
-fn position(agent: &AgentProcess) -> u64 {
-    let status: Value = agent.run(&["status", "--json"], "").parse().unwrap();
-    status["queues"][0]["consumers"][0]["position"].as_u64().unwrap()
+/// Takes `bytes` of its output, waits for their commit, stops it, and returns all that it printed.
+fn stop_after(agent: &AgentProcess, mut read: Running, bytes: usize) -> String {
+    let mut start = vec![0; bytes];
+    read.0.stdout.as_mut().unwrap().read_exact(&mut start).unwrap();
+    wait_until("a commit", || position(agent) > 0);
+    read.signal(Signal::TERM);
+    let printed = String::from_utf8(start).unwrap() + &rest_of(read.0.stdout.take());
+    assert!(read.wait().success());
+    printed
 }
 
 #[test]
 fn a_slow_pipe_gets_commits_meanwhile_and_whole_lines_once_across_a_stop() {
     for transport in TRANSPORTS {
-        let (agent, lines) = filled(5000, 100);
-        let mut read = held_up(&agent, &["--consumer", "c", "--transport", transport]);
-        wait_until("a commit", || position(&agent) > 0);
-        read.signal(Signal::TERM);
-        assert!(read.wait().success());
-        let first = rest_of(read.0.stdout.take());
+        let (agent, lines) = filled(50_000, 100);
+        let read = held_up(&agent, &["--consumer", "c", "--transport", transport]);
+        let first = stop_after(&agent, read, 1000);
         assert!(first.ends_with('\n') && first.len() < lines.len());
         assert!(first + &agent.run(&["read", "--consumer", "c"], "") == lines);
     }
@@ -52,11 +43,8 @@ fn a_slow_pipe_gets_commits_meanwhile_and_whole_lines_once_across_a_stop() {
 #[test]
 fn a_stop_within_a_long_line_finishes_it() {
     let (agent, lines) = filled(50, 50_000);
-    let mut read = held_up(&agent, &["--consumer", "c"]);
-    wait_until("a commit", || position(&agent) > 0);
-    read.signal(Signal::TERM);
-    let first = rest_of(read.0.stdout.take());
-    assert!(read.wait().success() && first.ends_with('\n'));
+    let first = stop_after(&agent, held_up(&agent, &["--consumer", "c"]), 60_000);
+    assert!(first.ends_with('\n'));
     assert!(first + &agent.run(&["read", "--consumer", "c"], "") == lines);
 }
 

@@ -1,146 +1,114 @@
-//! Carries entries from the stream to the output, and commits those that have arrived there.
+//! Carries entries from the stream to the output, and commits those that have been delivered.
 
-use std::future::poll_fn;
-use std::sync::Arc;
-use std::task::{self, Poll};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Context;
 use futures::future::{BoxFuture, FutureExt};
-use futures::{StreamExt, select_biased};
+use futures::select_biased;
 
 use super::output::Output;
-use crate::cli::logging;
-use crate::clock::sleep_for;
-use crate::{Clock, Committer, Entry, ReadError, Reader};
+use super::subscription::{LAST_COMMIT_TIMEOUT, Subscription};
+use super::timer::Timer;
 
+/// How long a stop may take. The caller must enforce it, as the output may never be read.
+pub(super) const STOP_TIMEOUT: Duration = LAST_COMMIT_TIMEOUT;
 const COMMIT_INTERVAL: Duration = Duration::from_millis(200);
-/// How long the last commit may wait for an agent that is away, once told to stop.
-pub(super) const LAST_COMMIT_TIMEOUT: Duration = Duration::from_secs(3);
+/// No event says that a pipe has become empty, so it is looked at after growing pauses.
+const FIRST_DRAIN_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_DRAIN_PAUSE: Duration = Duration::from_millis(50);
+const CANNOT_WRITE: &str = "cannot write the output";
 
-/// How long to wait for the agent.
-#[derive(Clone)]
-pub(super) struct Patience {
-    pub(super) clock: Arc<dyn Clock>,
-    pub(super) limit: Duration,
-}
-
-pub(super) struct Copier {
-    /// It stays open until the last commit, which may have no other credential that is still good.
-    reader: Reader,
-    /// How the stream has ended.
-    end: Option<Result<(), ReadError>>,
-    committer: Option<Committer>,
-    committed: Option<u64>,
+struct Copier<'a> {
+    subscription: &'a mut Subscription,
     output: Output,
-    patience: Patience,
-    gaps: u64,
+    timer: Timer,
+    committed: Option<u64>,
+    is_stopping: bool,
 }
 
-impl Patience {
-    pub(super) async fn wait<T>(&self, work: impl Future<Output = T>) -> anyhow::Result<T> {
-        select_biased! {
-            outcome = work.fuse() => Ok(outcome),
-            () = sleep_for(&*self.clock, self.limit).fuse() => {
-                anyhow::bail!("the agent has not answered for {}", humantime::format_duration(self.limit))
-            }
-        }
+/// Copies until the stream ends or `stop` resolves. A consumer then waits until all that it wrote
+/// is delivered, and commits it.
+pub(super) async fn run(
+    subscription: &mut Subscription,
+    output: Output,
+    stop: BoxFuture<'static, ()>,
+) -> anyhow::Result<()> {
+    let timer = subscription.timer();
+    let mut copier = Copier { subscription, output, timer, committed: None, is_stopping: false };
+    select_biased! {
+        () = stop.fuse() => {}
+        copied = copier.copy().fuse() => return copied,
     }
+    copier.is_stopping = true;
+    copier.subscription.shorten_timeout();
+    copier.output.drop_unbegun();
+    copier.copy().await
 }
 
-impl Copier {
-    pub(super) fn new(
-        reader: Reader,
-        committer: Option<Committer>,
-        output: Output,
-        patience: Patience,
-    ) -> Self {
-        Self { reader, end: None, committer, committed: None, output, patience, gaps: 0 }
-    }
-
-    /// Returns the number of gaps.
-    pub(super) async fn run(mut self, stop: BoxFuture<'static, ()>) -> anyhow::Result<u64> {
-        select_biased! {
-            () = stop.fuse() => {}
-            copied = self.copy().fuse() => return copied.map(|()| self.gaps),
-        }
-        self.patience.limit = self.patience.limit.min(LAST_COMMIT_TIMEOUT);
-        self.output.drop_unbegun();
-        // The rest of a long line may never be taken, so what lies before it is committed first.
-        let committed = self.commit().await;
-        while !self.output.is_empty() {
-            self.advance().await?;
-        }
-        committed?;
-        self.commit().await.map(|()| self.gaps)
-    }
-
+impl Copier<'_> {
     /// Cancelling it loses nothing.
     async fn copy(&mut self) -> anyhow::Result<()> {
-        let (clock, mut due) = (self.patience.clock.clone(), None);
-        while self.end.is_none() || !self.output.is_empty() {
-            if self.uncommitted().is_some() {
-                due.get_or_insert_with(|| Instant::now() + COMMIT_INTERVAL);
+        let (timer, mut due) = (self.timer.clone(), None);
+        while !self.is_done()? {
+            if self.subscription.is_consumer() && self.output.written() != self.committed {
+                due.get_or_insert_with(|| timer.now() + COMMIT_INTERVAL);
             }
-            let wait =
-                due.map_or(Duration::MAX, |due| due.saturating_duration_since(Instant::now()));
+            let wait = due.map_or(Duration::MAX, |due| due.saturating_duration_since(timer.now()));
             if wait.is_zero() {
                 self.commit().await?;
                 due = None;
                 continue;
             }
-            select_biased! {
-                advanced = self.advance().fuse() => advanced?,
-                () = sleep_for(&*clock, wait).fuse() => {}
-            }
+            timer.timeout(wait, self.advance()).await.transpose()?;
             // Into a file nothing need ever wait, and a stop must be seen all the same.
             smol::future::yield_now().await;
         }
-        self.end.clone().transpose()?;
         self.commit().await
+    }
+
+    fn is_done(&mut self) -> anyhow::Result<bool> {
+        if !self.output.is_empty() || self.wants_entries() {
+            return Ok(false);
+        }
+        self.subscription.end().transpose()?;
+        Ok(!self.subscription.is_consumer() || self.is_drained()?)
+    }
+
+    fn wants_entries(&self) -> bool {
+        !self.is_stopping && self.subscription.end().is_none()
+    }
+
+    fn is_drained(&mut self) -> anyhow::Result<bool> {
+        Ok(self.output.delivered().context(CANNOT_WRITE)? == self.output.written())
     }
 
     async fn advance(&mut self) -> anyhow::Result<()> {
         if self.output.is_empty() {
-            let patience = self.patience.clone();
-            patience.wait(poll_fn(|cx| self.poll_fill(cx))).await.context("cannot read on")??;
-        }
-        self.output.write_some().await.context("cannot write the output")
-    }
-
-    /// Takes the entries that have come, as many as the output holds.
-    fn poll_fill(&mut self, cx: &mut task::Context<'_>) -> Poll<std::io::Result<()>> {
-        while self.end.is_none() && !self.output.is_full() {
-            match self.reader.poll_next_unpin(cx) {
-                Poll::Pending if self.output.is_empty() => return Poll::Pending,
-                Poll::Pending => break,
-                Poll::Ready(None) => self.end = Some(Ok(())),
-                Poll::Ready(Some(Err(error))) => self.end = Some(Err(error)),
-                Poll::Ready(Some(Ok(entry))) => {
-                    if let Entry::Gap(gap) = &entry {
-                        self.gaps += 1;
-                        logging::say(format_args!("gap: {gap}"));
-                    }
-                    self.output.push(&entry)?;
-                }
+            if !self.wants_entries() {
+                return self.drain().await;
             }
+            self.subscription.fill(&mut self.output).await?;
         }
-        Poll::Ready(Ok(()))
+        self.output.write_some().await.context(CANNOT_WRITE)
     }
 
-    fn uncommitted(&self) -> Option<(&Committer, u64)> {
-        let written = self.output.written().filter(|&offset| Some(offset) != self.committed);
-        self.committer.as_ref().zip(written)
+    async fn drain(&mut self) -> anyhow::Result<()> {
+        let mut pauses = self.timer.backoff(FIRST_DRAIN_PAUSE, LONGEST_DRAIN_PAUSE);
+        while !self.is_drained()? {
+            self.timer.sleep(pauses.next_delay()).await;
+        }
+        Ok(())
     }
 
     async fn commit(&mut self) -> anyhow::Result<()> {
-        let Some((committer, offset)) = self.uncommitted() else { return Ok(()) };
+        if !self.subscription.is_consumer() {
+            return Ok(());
+        }
+        let delivered = self.output.delivered().context(CANNOT_WRITE)?;
+        let Some(offset) = delivered.filter(|_| delivered != self.committed) else { return Ok(()) };
         self.output.sync().context("cannot sync the output")?;
-        let outcome = self.patience.wait(committer.commit_through(offset)).await;
-        outcome
-            .and_then(|answer| Ok(answer?))
-            .context("cannot commit, so the last records may be printed again next time")?;
-        self.committed = Some(offset);
+        self.subscription.commit_through(offset).await?;
+        self.committed = delivered;
         Ok(())
     }
 }

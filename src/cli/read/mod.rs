@@ -1,41 +1,67 @@
-//! `ackline read`.
+//! `ackline read`. This file has the flags, the messages and the signals, and no other has any.
+//!
+//! ```text
+//! subscription ─┬► copy ─► output ─► delivery    standard output
+//!               └► exec ─► command               --exec
+//! ```
 
+mod command;
 mod copy;
+mod delivery;
+mod exec;
+mod format;
 mod output;
+mod subscription;
+mod timer;
 
+use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 use std::thread;
 use std::time::Duration;
 
 use anyhow::Context;
+use clap::builder::PossibleValue;
 use futures::future::{self, BoxFuture, FutureExt};
 
-use self::copy::{Copier, LAST_COMMIT_TIMEOUT, Patience};
+use self::command::ShellCommand;
+use self::format::Format;
 use self::output::Output;
+use self::subscription::{Subscription, await_agent};
+use self::timer::Timer;
 use super::connect::Connect;
 use super::logging;
-use super::runtime::stop_signal;
+use super::runtime::{has_terminal, stop_signal};
 use crate::Name;
 use crate::queue::QueueError;
 
-/// How long the process may live once told to stop.
-const STOP_TIMEOUT: Duration = LAST_COMMIT_TIMEOUT.saturating_add(Duration::from_secs(1));
+const AFTER_HELP: &str = "\
+Examples:
+  ackline read --consumer archive >> app.log
+  ackline read --consumer db --follow --exec ./load-batch
+
+A gap goes to standard error, and makes the exit status 1.";
+/// What a stop gets beyond its own time limit, so that it can report why it failed.
+const STOP_MARGIN: Duration = Duration::from_secs(1);
 /// For a standard error that may be the same full pipe.
 const LAST_WORDS: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
-#[command(after_help = "A gap goes to standard error, and makes the exit status 1.")]
+#[command(after_help = AFTER_HELP)]
 pub(super) struct Args {
     /// The queue to read
     #[arg(long, value_name = "NAME", default_value_t)]
     queue: Name,
-    /// Start where this consumer stopped, and commit what has been written out
+    /// Start where this consumer stopped, and commit what has been delivered
     #[arg(long, value_name = "NAME")]
     consumer: Option<Name>,
     /// Start at this offset, without a consumer [default: the oldest record]
     #[arg(long, value_name = "OFFSET", conflicts_with = "consumer")]
     from: Option<u64>,
+    /// Give each batch to this shell command on its standard input, and commit it if the command
+    /// reads it all and exits with 0. Otherwise fail, or try again under --follow
+    #[arg(long, value_name = "COMMAND")]
+    exec: Option<OsString>,
     /// Wait for the agent, the queue and new records instead of ending
     #[arg(short, long)]
     follow: bool,
@@ -43,19 +69,24 @@ pub(super) struct Args {
     #[arg(long, value_name = "DURATION", default_value = "30s", conflicts_with = "follow")]
     timeout: humantime::Duration,
     /// How to print a record
-    #[arg(long, value_enum, default_value_t)]
+    #[arg(long, value_enum, default_value = "lines")]
     format: Format,
     #[command(flatten)]
     connect: Connect,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
-    /// The payload and a newline
-    #[default]
-    Lines,
-    /// One JSON object a line, with the offset, the timestamp and the metadata
-    Json,
+impl clap::ValueEnum for Format {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::Lines, Self::Json]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(match self {
+            Self::Lines => PossibleValue::new("lines").help("The payload and a newline"),
+            Self::Json => PossibleValue::new("json")
+                .help("One JSON object a line, with the offset, the timestamp and the metadata"),
+        })
+    }
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -77,11 +108,30 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 /// Returns the number of gaps.
 async fn read(args: &Args) -> anyhow::Result<u64> {
-    let output = Output::open(args.format)?;
+    let Some(script) = args.exec.clone() else {
+        let output = Output::open(args.format)?;
+        let mut subscription = subscribe(args).await?;
+        // Only a consumer has something to do before it dies.
+        let stop = match subscription.is_consumer() {
+            true => enforced_stop_signal(copy::STOP_TIMEOUT)?,
+            false => future::pending().boxed(),
+        };
+        copy::run(&mut subscription, output, stop).await?;
+        return Ok(subscription.gaps());
+    };
+    let command =
+        ShellCommand { script, secret_variable: "ACKLINE_SECRET", has_own_group: !has_terminal() };
+    let options = exec::Options { command, format: args.format, retries: args.follow };
+    let mut subscription = subscribe(args).await?;
+    exec::run(&mut subscription, options, enforced_stop_signal(exec::STOP_TIMEOUT)?).await?;
+    Ok(subscription.gaps())
+}
+
+async fn subscribe(args: &Args) -> anyhow::Result<Subscription> {
     let client = args.connect.client()?;
-    let (client, limit) =
+    let (client, timeout) =
         if args.follow { (client.waiting(), Duration::MAX) } else { (client, *args.timeout) };
-    let patience = Patience { clock: args.connect.stack.clock(), limit };
+    let timer = Timer(args.connect.stack.clock());
     let open = async {
         anyhow::Ok(match &args.consumer {
             Some(name) => {
@@ -91,7 +141,7 @@ async fn read(args: &Args) -> anyhow::Result<u64> {
             None => (client.reader(&args.queue, args.from).await?, None),
         })
     };
-    let opened = patience.wait(open).await.and_then(|opened| opened);
+    let opened = await_agent(&timer, timeout, open).await.and_then(|opened| opened);
     let (reader, committer) =
         opened.with_context(|| format!("cannot read from {}", args.connect.agent))?;
     let end = reader.end_at_open();
@@ -99,23 +149,19 @@ async fn read(args: &Args) -> anyhow::Result<u64> {
         return Err(QueueError::PastTheEnd { end }).context(format!("cannot start at {from}"));
     }
     let reader = if args.follow { reader } else { reader.up_to_present() };
-    // Only a consumer has something to do before it dies.
-    let stop =
-        if committer.is_some() { enforced_stop_signal()? } else { future::pending().boxed() };
-    Copier::new(reader, committer, output, patience).run(stop).await
+    let on_gap = |gap: &_| logging::say(format_args!("gap: {gap}"));
+    Ok(Subscription::new(reader, committer, timer, timeout, on_gap))
 }
 
-/// The rest of a long line may never be taken, and a write to standard error may block the main
-/// thread, so another one ends the process if need be.
-fn enforced_stop_signal() -> io::Result<BoxFuture<'static, ()>> {
+/// The output may never be read, and a write to standard error may block the main thread, so
+/// another thread ends the process if a stop takes longer than `timeout`.
+fn enforced_stop_signal(timeout: Duration) -> io::Result<BoxFuture<'static, ()>> {
     let (stop, watched) = (stop_signal()?, stop_signal()?);
     thread::Builder::new().name("ackline-stop".into()).spawn(move || {
         smol::block_on(watched);
-        thread::sleep(STOP_TIMEOUT);
+        thread::sleep(timeout + STOP_MARGIN);
         let _ = thread::Builder::new().spawn(|| {
-            logging::say(
-                "error: the output is stuck; the last records will be printed again next time",
-            );
+            logging::say("error: the output is stuck; the last records will come again next time");
         });
         thread::sleep(LAST_WORDS);
         std::process::exit(1);

@@ -10,9 +10,10 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_getfl};
 use smol::Async;
 
-use super::Format;
+use super::delivery::Delivery;
+use super::format::Format;
+use super::subscription::Buffer;
 use crate::Entry;
-use crate::http::json;
 
 const BUFFER_BYTES: usize = 256 << 10;
 
@@ -27,6 +28,7 @@ pub(super) struct Output {
     ends: VecDeque<(usize, u64)>,
     is_within_line: bool,
     written: Option<u64>,
+    delivery: Delivery,
 }
 
 impl Output {
@@ -42,6 +44,7 @@ impl Output {
             false => Async::new_nonblocking(file.try_clone()?).ok(),
         };
         Ok(Self {
+            delivery: Delivery::new(&file)?,
             file,
             readiness,
             format,
@@ -57,29 +60,14 @@ impl Output {
         self.ends.is_empty()
     }
 
-    pub(super) fn is_full(&self) -> bool {
-        self.buffer.len() >= BUFFER_BYTES
-    }
-
     /// The offset of the last entry that is wholly written.
     pub(super) fn written(&self) -> Option<u64> {
         self.written
     }
 
-    pub(super) fn push(&mut self, entry: &Entry) -> io::Result<()> {
-        match (self.format, entry) {
-            (Format::Json, _) => {
-                json::write_message(&mut self.buffer, entry)?;
-                self.buffer.push(b'\n');
-            }
-            (Format::Lines, Entry::Record(record)) => {
-                self.buffer.extend_from_slice(record.payload());
-                self.buffer.push(b'\n');
-            }
-            (Format::Lines, Entry::Gap(_)) => {}
-        }
-        self.ends.push_back((self.buffer.len(), entry.offset()));
-        Ok(())
+    /// The offset of the last entry that is wholly written, and no longer in a pipe or socket.
+    pub(super) fn delivered(&mut self) -> io::Result<Option<u64>> {
+        self.delivery.delivered(&self.file)
     }
 
     /// Drops all but the rest of a line that is begun.
@@ -140,7 +128,7 @@ impl Output {
 
     /// Only a line that is longer than the room goes in parts.
     fn write_once(&mut self) -> io::Result<()> {
-        let reach = self.sent + self.room();
+        let (start, reach) = (self.sent, self.sent + self.room());
         let whole = self.ends.partition_point(|&(end, _)| end <= reach);
         let end = whole.checked_sub(1).map_or(reach, |last| self.ends[last].0);
         if end > self.sent {
@@ -150,9 +138,23 @@ impl Output {
             }
         }
         let done = self.ends.partition_point(|&(end, _)| end <= self.sent);
+        let entries = self.ends.range(..done).map(|&(end, offset)| (self.sent - end, offset));
+        self.delivery.wrote(&self.file, self.sent - start, entries)?;
         if let Some((end, offset)) = self.ends.drain(..done).next_back() {
             (self.written, self.is_within_line) = (Some(offset), end < self.sent);
         }
+        Ok(())
+    }
+}
+
+impl Buffer for Output {
+    fn is_full(&self) -> bool {
+        self.buffer.len() >= BUFFER_BYTES
+    }
+
+    fn push(&mut self, entry: &Entry) -> io::Result<()> {
+        self.format.append(entry, &mut self.buffer)?;
+        self.ends.push_back((self.buffer.len(), entry.offset()));
         Ok(())
     }
 }
