@@ -1,6 +1,6 @@
 //! `ackline agent`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -25,6 +25,8 @@ use crate::clock::sleep_for;
 use crate::transports::{Address, ServerTls};
 
 const DEFAULT_HTTP: ([u8; 4], u16) = ([127, 0, 0, 1], 9093);
+/// v-queue-server loads this from its working directory, unless it is given another file.
+const V_QUEUE_CONFIG: &str = "v-queue-server.toml";
 /// For the HTTP API and the forwarders, after the agent has stopped.
 const SIDE_JOB_GRACE: Duration = Duration::from_secs(2);
 /// For the last answers to reach their sockets.
@@ -72,6 +74,13 @@ struct Setup {
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
+    // Whoever replaces v-queue-server expects that file's passwords to apply.
+    ensure!(
+        args.config.is_some() || Path::new(V_QUEUE_CONFIG).symlink_metadata().is_err(),
+        "{V_QUEUE_CONFIG} is in the working directory, and ackline reads no file unasked: pass \
+         --config {V_QUEUE_CONFIG} to use its settings and users, or --config /dev/null to start \
+         without them"
+    );
     let file = args.load_file()?;
     logging::for_agent(
         args.log_level.or(file.log_level.map(|level| level.0)).unwrap_or(LevelFilter::INFO),

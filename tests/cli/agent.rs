@@ -5,6 +5,7 @@ use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 
+use crate::backlog::rest_of;
 use crate::process::{
     AgentProcess, Running, TRANSPORTS, ackline, failed, run, succeeded, wait_until,
 };
@@ -93,6 +94,26 @@ fn a_directory_of_v_queue_is_refused_untouched() {
         ["data", "data/jobs-0"].map(|dir| fs::read_dir(agent.path(dir)).unwrap().count()),
         [2, 0]
     );
+}
+
+#[test]
+fn the_file_of_v_queue_server_must_be_named_or_passed_over() {
+    let mut agent = AgentProcess::prepare(&[], "");
+    fs::write(agent.path("v-queue-server.toml"), "[users]\nann = 'key'").unwrap();
+    let flag = agent.args.iter().position(|arg| arg == "--config").unwrap();
+    agent.args.drain(flag..flag + 2);
+    let mut command = ackline(agent.dir.path());
+    let mut refused = Running::spawn(command.arg("agent").args(&agent.args).stderr(Stdio::piped()));
+    assert_eq!(refused.wait().code(), Some(1));
+    assert!(rest_of(refused.0.stderr.take()).contains("--config v-queue-server.toml"));
+    assert!(!agent.path("data").exists());
+
+    let args = agent.args.clone();
+    for (file, is_open) in [("v-queue-server.toml", false), ("/dev/null", true)] {
+        agent.args = [&args[..], &["--config".into(), file.into()]].concat();
+        agent.restart();
+        assert_eq!(run(&mut agent.command(&["status"]), b"").status.success(), is_open);
+    }
 }
 
 #[test]
