@@ -8,7 +8,8 @@ use rustix::process::Signal;
 use crate::process::{AgentProcess, Running, run, wait_until};
 use crate::terminal::{with_terminal, without_terminal};
 
-const FOLLOW: [&str; 3] = ["send", "--follow", "*.log"];
+/// `*.log` would match the log of the agent too.
+const FOLLOW: [&str; 3] = ["send", "--follow", "*.txt"];
 
 /// Writes a log of one line, and waits until the agent has that.
 fn log_arrives(agent: &AgentProcess, name: &str) {
@@ -21,9 +22,9 @@ fn log_arrives(agent: &AgentProcess, name: &str) {
 fn following_files_without_a_terminal_goes_on() {
     let agent = AgentProcess::start(&[], "");
     let mut send = Running::spawn(&mut without_terminal(&agent.command(&FOLLOW)));
-    log_arrives(&agent, "before.log");
+    log_arrives(&agent, "before.txt");
     send.signal(Signal::HUP);
-    log_arrives(&agent, "after.log");
+    log_arrives(&agent, "after.txt");
     send.signal(Signal::TERM);
     assert!(send.wait().success());
 }
@@ -33,7 +34,7 @@ fn following_files_ends_with_its_terminal() {
     let agent = AgentProcess::start(&[], "");
     let (mut command, keyboard) = with_terminal(&agent.command(&FOLLOW));
     let mut send = Running::spawn(&mut command);
-    log_arrives(&agent, "before.log");
+    log_arrives(&agent, "before.txt");
     drop(keyboard);
     assert_eq!(send.wait().signal(), Some(Signal::HUP.as_raw()));
 }
