@@ -255,3 +255,30 @@ impl Drop for ThreadSleep {
         self.threads.0.changed.notify_all();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+
+    #[test]
+    fn one_thread_outlasts_its_work_and_ends_with_the_last_handle() {
+        let (threads, (tell, told)) = (Threads::default(), mpsc::channel());
+        let crew = Arc::downgrade(&threads.0);
+        threads.run_after(LINGER / 4, Box::new(move || tell.send(()).unwrap()));
+        told.recv().unwrap();
+        let board = threads.0.board.lock();
+        let (board, _) = threads
+            .0
+            .changed
+            .wait_timeout_while(board, LINGER * 2, |board| board.threads > 0)
+            .unwrap();
+        assert_eq!(board.threads, 1);
+        drop(board);
+        drop(threads);
+        while crew.strong_count() > 0 {
+            std::thread::yield_now();
+        }
+    }
+}

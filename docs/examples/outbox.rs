@@ -19,15 +19,15 @@ use std::time::Duration;
 
 use ackline::transports::Address;
 use ackline::transports::h2::{H2Transport, Smol};
-use ackline::{Session, SessionConfig, Ticket};
+use ackline::{Checkpoint, Session, SessionConfig, Ticket};
 
 const ROWS_PER_NOTE: u64 = 1000;
 
 /// What outlives the process.
 struct State {
     ticket: Ticket,
-    /// An id that the agent has acknowledged. It may lag, as the agent knows better.
-    acknowledged: u64,
+    /// How far the agent has acknowledged. It may lag, as the agent knows better.
+    checkpoint: Checkpoint,
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -45,11 +45,12 @@ pub(crate) async fn ship(dir: &Path, agent: Address) -> Result<(), Box<dyn Error
     let mut state = State::load_or_create(dir)?;
     let config = SessionConfig { queue: Some("outbox".parse()?), ..SessionConfig::default() };
     let transport = H2Transport::new(Smol, agent);
-    let (sender, session) = Session::with_ticket(transport, Smol, config, state.ticket.clone());
+    let (sender, session) =
+        Session::resume(transport, Smol, config, state.ticket.clone(), state.checkpoint);
     smol::spawn(session).detach();
 
-    // The note matters only if the agent has forgotten a session that was idle for long.
-    let shipped = sender.last_seq_no().await?.max(state.acknowledged);
+    // This is right also if the agent has forgotten the session, or was restored from a backup.
+    let shipped = sender.last_seq_no().await?;
     println!("resuming after row {shipped}");
 
     let (mut id, mut line) = (0, Vec::new());
@@ -59,13 +60,13 @@ pub(crate) async fn ship(dir: &Path, agent: Address) -> Result<(), Box<dyn Error
         if id > shipped {
             sender.feed(id, &line).await?;
             if id % ROWS_PER_NOTE == 0 {
-                state.note(dir, sender.last_acknowledged())?;
+                state.note(dir, sender.checkpoint())?;
             }
         }
         line.clear();
     }
     sender.flush().await?;
-    state.note(dir, sender.last_acknowledged())?;
+    state.note(dir, sender.checkpoint())?;
     sender.close(Duration::from_secs(3)).await?;
     println!("rows up to {id} are stored");
     Ok(())
@@ -76,11 +77,12 @@ impl State {
     fn load_or_create(dir: &Path) -> Result<Self, Box<dyn Error>> {
         match fs::read_to_string(dir.join("state")) {
             Ok(text) => {
-                let (ticket, id) = text.trim().split_once(' ').ok_or("the state is damaged")?;
-                Ok(Self { ticket: ticket.parse()?, acknowledged: id.parse()? })
+                let (ticket, checkpoint) =
+                    text.trim().split_once(' ').ok_or("the state is damaged")?;
+                Ok(Self { ticket: ticket.parse()?, checkpoint: checkpoint.parse()? })
             }
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                let state = Self { ticket: Ticket::generate(), acknowledged: 0 };
+                let state = Self { ticket: Ticket::generate(), checkpoint: Checkpoint::default() };
                 state.save(dir)?;
                 Ok(state)
             }
@@ -88,9 +90,9 @@ impl State {
         }
     }
 
-    fn note(&mut self, dir: &Path, acknowledged: Option<u64>) -> io::Result<()> {
-        let Some(id) = acknowledged.filter(|&id| id > self.acknowledged) else { return Ok(()) };
-        self.acknowledged = id;
+    fn note(&mut self, dir: &Path, checkpoint: Option<Checkpoint>) -> io::Result<()> {
+        let Some(news) = checkpoint.filter(|&now| now != self.checkpoint) else { return Ok(()) };
+        self.checkpoint = news;
         self.save(dir)
     }
 
@@ -99,7 +101,7 @@ impl State {
         let draft = dir.join("state.new");
         let mut file =
             File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        writeln!(file, "{} {}", self.ticket.to_text(), self.acknowledged)?;
+        writeln!(file, "{} {}", self.ticket.to_text(), self.checkpoint)?;
         file.sync_all()?;
         fs::rename(draft, dir.join("state"))?;
         File::open(dir)?.sync_all()

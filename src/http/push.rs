@@ -91,8 +91,10 @@ pub(super) async fn push(
     let has_content = !body.is_empty() || headers.contains_key(CONTENT_TYPE);
     let target = Target { agent: &api.agent, name: &name, queue: &queue, numbering, hang_up };
     let appended = if is_loss {
-        let detail =
-            str::from_utf8(&body[start..]).map(str::trim).ok().filter(|text| !text.is_empty());
+        let detail = str::from_utf8(&body[lines::bom_len(&body)..])
+            .map(str::trim)
+            .ok()
+            .filter(|text| !text.is_empty());
         let detail = detail.ok_or_else(|| {
             ApiError::invalid("the body of a gap is text that says what was lost")
         })?;

@@ -182,3 +182,21 @@ fn a_command_that_gets_nowhere_says_what_to_try() {
     agent.kill();
     assert!(failed(run(&mut agent.command(&["read"]), b"")).contains("`ackline agent` running"));
 }
+
+#[test]
+fn a_request_to_the_grpc_port_that_is_not_grpc_gets_415() {
+    for transport in TRANSPORTS {
+        let agent = AgentProcess::start(&["--transport", transport], "");
+        let mut curl = std::process::Command::new("curl");
+        curl.args([
+            "--silent",
+            "--noproxy",
+            "*",
+            "--http2-prior-knowledge",
+            "--write-out",
+            "%{http_code}",
+            &agent.address,
+        ]);
+        assert_eq!(succeeded(run(&mut curl, b"")), "415");
+    }
+}

@@ -33,7 +33,7 @@ fn output_that_failed_is_not_committed_and_reading_without_a_consumer_leaves_no_
     let agent = AgentProcess::start(&[], "");
     agent.run(&["send"], "a\nb\n");
     assert_eq!(agent.run(&["read", "--from", "1"], ""), "b\n");
-    assert_eq!(fs::read_dir(agent.path("data/default")).unwrap().count(), 1);
+    assert!(agent.queue_files("cursor").is_empty());
     let full = File::create("/dev/full").unwrap();
     assert!(
         failed(agent.command(&["read", "--consumer", "c"]).stdout(full).output().unwrap())
@@ -70,7 +70,7 @@ fn damage_is_reported_by_verify_and_reaches_the_reader_as_a_gap() {
     agent.stop();
     assert_eq!(succeeded(verify(&agent)), "data/default: ok, 3 records in 1 segments\n");
 
-    let segment = fs::read_dir(agent.path("data/default")).unwrap().next().unwrap().unwrap().path();
+    let segment = agent.queue_files("seg").remove(0);
     let mut bytes = fs::read(&segment).unwrap();
     let at = bytes.windows(6).position(|text| text == b"second").unwrap();
     bytes[at] ^= 1;
@@ -96,9 +96,7 @@ fn verify_fails_for_segments_that_were_deleted() {
     agent.run(&["read", "--consumer", "c"], "");
     (0..3).for_each(|_| drop(agent.run(&["send"], &"x".repeat(60_000))));
     agent.stop();
-    let files = fs::read_dir(agent.path("data/default")).unwrap().map(|file| file.unwrap().path());
-    let mut segments: Vec<_> = files.filter(|path| !path.ends_with("c.cursor")).collect();
-    segments.sort();
+    let segments = agent.queue_files("seg");
     for (deleted, expected) in [
         (&segments[..1], ["offsets 1 to 1 are gone", "drop-oldest", "default: INCOMPLETE"]),
         (&segments[1..], ["cursors and no segment", "records are lost", "default: DAMAGED"]),

@@ -53,18 +53,25 @@ fn a_raised_limit_is_noticed_before_a_record_becomes_a_dead_letter() {
 }
 
 #[test]
-fn a_wiped_stream_is_logged_and_a_seek_refills_it() {
+fn a_wiped_stream_is_refilled_also_if_the_forwarder_was_down() {
     let mut cluster = server("", json!({}));
-    let agent = AgentProcess::start(&[], &cluster.table("logs.app"));
+    let mut agent = AgentProcess::start(&[], &cluster.table("logs.app"));
     forward(&agent, "a\nb\n");
-    cluster.nodes[0].kill();
-    fs::remove_dir_all(cluster.dir.path().join("0")).unwrap();
-    cluster.nodes[0].start();
-    cluster.put_stream("CREATE", json!({}));
-    agent.wait_for_log("has none of the messages that it acknowledged");
-    agent.run(&["consumer", "seek", "forward-nats", "start"], "");
-    cluster.wait_for(2);
-    assert_eq!(cluster.payloads(), ["a", "b"]);
+    for is_down in [false, true] {
+        if is_down {
+            forward(&agent, "");
+            agent.stop();
+        }
+        cluster.nodes[0].kill();
+        fs::remove_dir_all(cluster.dir.path().join("0")).unwrap();
+        cluster.nodes[0].start();
+        cluster.put_stream("CREATE", json!({}));
+        if is_down {
+            agent.restart();
+        }
+        cluster.wait_for(2);
+        assert_eq!(cluster.payloads(), ["a", "b"]);
+    }
 }
 
 #[test]

@@ -232,6 +232,6 @@ fn a_missing_stream_pauses_at_the_start_and_later() {
     agent.run(&["send"], "b\n");
     agent.wait_for_log("it is gone or has no leader");
     cluster.put_stream("CREATE", json!({}));
-    cluster.wait_for(1);
-    assert_eq!(cluster.payloads(), ["b"]);
+    cluster.wait_for(2);
+    assert_eq!(cluster.payloads(), ["a", "b"]);
 }

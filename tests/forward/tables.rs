@@ -86,11 +86,12 @@ fn a_bad_table_stops_the_agent_with_its_cause_and_no_password() {
 }
 
 #[test]
-fn a_wiped_far_agent_and_records_that_a_seek_cannot_resend_are_logged() {
+fn a_far_agent_that_is_refilled_and_records_that_a_seek_does_not_resend_are_logged() {
     let mut far = AgentProcess::start(&[], "");
     let table = format!("[[forward]]\nqueue = 'default'\nagent = '{}'", far.address);
     let mut near = AgentProcess::start(&[], &table);
-    let warnings = |near: &AgentProcess| near.log().matches("less than it acknowledged").count();
+    let warnings =
+        |near: &AgentProcess| near.log().matches("has lost records that it acknowledged").count();
     let wipe = |far: &mut AgentProcess| {
         far.kill();
         std::fs::remove_dir_all(far.path("data")).unwrap();
@@ -103,13 +104,8 @@ fn a_wiped_far_agent_and_records_that_a_seek_cannot_resend_are_logged() {
 
     wipe(&mut far);
     forward(&near, "d\n");
-    assert_eq!(warnings(&near), 1);
+    assert_eq!((warnings(&near), far.run(&["read"], "").as_str()), (1, "a\nb\nc\nd\n"));
     near.run(&["consumer", "seek", "forward-agent", "1"], "");
     near.wait_for_log("name sends them again");
     assert!(near.log().contains("records=3"), "{}", near.log());
-
-    near.stop();
-    wipe(&mut far);
-    near.restart();
-    near.wait_for_log("does not know the last committed");
 }

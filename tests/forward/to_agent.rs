@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use ackline::agent::{Access, AgentConfig, ForwarderStats};
-use ackline::forward::{ForwardConfig, Forwarder, ToAgent};
+use ackline::forward::{
+    Delivery, Destination, Failure, ForwardConfig, Forwarder, Source, Standing, ToAgent,
+};
 use ackline::queue::{SeekTo, WhenFull};
 use ackline::testing::{ManualClock, MemoryAgent};
-use ackline::{Name, NewRecord, Queue, Record, SessionConfig};
+use ackline::{Client, Entry, Loss, Name, NewRecord, Queue, Record, SessionConfig};
+use futures::TryStreamExt;
 use futures::executor::LocalPool;
 use futures::future::RemoteHandle;
 use futures::task::SpawnExt;
@@ -65,6 +68,18 @@ impl World {
         let queue = self.queue(agent);
         self.pool.run_until(queue.append(records)).unwrap();
         self.settle();
+    }
+
+    fn losses(&mut self, agent: &MemoryAgent) -> Vec<String> {
+        let entries = self.queue(agent).reader(None).up_to_present().try_collect::<Vec<_>>();
+        let detail = |entry| {
+            if let Entry::Gap(gap) = entry {
+                Some(gap.detail().unwrap().into_owned())
+            } else {
+                None
+            }
+        };
+        self.pool.run_until(entries).unwrap().into_iter().filter_map(detail).collect()
     }
 
     fn lag(&mut self, agent: &MemoryAgent) -> u64 {
@@ -227,10 +242,114 @@ fn a_gap_is_passed_on() {
     }
     let _forwarder = world.forward(&near, &far);
 
-    let (first, arrived) = (near.stored("logs")[0].offset(), far.stored("logs"));
-    assert_eq!(arrived[0].meta_value("_gap"), Some(&*format!("0-{}", first - 1)));
-    assert_eq!(arrived[0].meta_value("_gap_cause"), Some("dropped"));
-    assert_eq!(arrived.len() as u64, 1 + 40 - first);
+    let beyond = world.agent(|_| {});
+    let _next_hop = world.forward(&far, &beyond);
+
+    let first = near.stored("logs")[0].offset();
+    for agent in [&far, &beyond] {
+        assert_eq!(
+            world.losses(agent),
+            [format!("offsets 0-{} of the forwarded queue: dropped", first - 1)]
+        );
+        assert_eq!(agent.stored("logs").len() as u64, 40 - first);
+    }
+}
+
+#[test]
+fn a_loss_report_goes_round_a_loop_once() {
+    let mut world = World::new();
+    let (one, other) = world.pair();
+    let _loop = (world.forward(&one, &other), world.forward(&other, &one));
+    world.append(&one, [&Loss::new("3 lines")]);
+    assert_eq!((world.losses(&one).len(), world.losses(&other)), (2, vec!["3 lines".into()]));
+}
+
+#[test]
+fn a_far_agent_that_is_restored_or_wiped_is_refilled_also_while_the_forwarder_is_down() {
+    for (is_wiped, is_down) in [(false, false), (false, true), (true, false), (true, true)] {
+        let mut world = World::new();
+        let (near, far) = world.pair();
+        let mut forwarder = Some(world.forward(&near, &far));
+        world.append(&near, ["a"]);
+        let backup = if is_wiped { Default::default() } else { far.disk().snapshot() };
+        world.append(&near, ["b", "c"]);
+        if is_down {
+            forwarder = None;
+            world.settle();
+            near.restart().unwrap();
+        }
+        far.restore(&backup).unwrap();
+        world.append(&near, ["d"]);
+        let _forwarder = forwarder.unwrap_or_else(|| world.forward(&near, &far));
+        assert_eq!(texts(&far, "logs"), ["a", "b", "c", "d"], "{is_wiped} {is_down}");
+    }
+}
+
+#[test]
+fn a_far_agent_that_has_only_forgotten_the_forwarder_gets_nothing_twice() {
+    let mut world = World::new();
+    let near = world.agent(|_| {});
+    let far = world.agent(|config| config.queue.session_retention = Duration::from_secs(20));
+    let forwarder = world.forward(&near, &far);
+    world.append(&near, ["a"]);
+    drop(forwarder);
+    (0..5).for_each(|_| world.append(&far, ["other"]));
+    let _forwarder = world.forward(&near, &far);
+    world.append(&near, ["b"]);
+    assert_eq!(texts(&far, "logs"), ["a", "other", "other", "other", "other", "other", "b"]);
+}
+
+#[test]
+fn no_stream_can_take_a_forwarders_consumer() {
+    let mut world = World::new();
+    let (near, far) = world.pair();
+    far.set_reachable(false);
+    let _forwarder = world.forward(&near, &far);
+    let client = Client::new(near.transport(), world.clock.clone());
+    let refusal = world.pool.run_until(client.consumer("logs", "out")).err().unwrap();
+    assert!(refusal.to_string().contains("held by a forwarder"), "{refusal}");
+}
+
+#[test]
+fn a_destination_that_misbehaves_pauses_its_forwarder_and_skips_nothing() {
+    struct Wrong(u64, Option<usize>);
+
+    #[async_trait::async_trait]
+    impl Destination for Wrong {
+        fn describe(&self) -> String {
+            "wrong".into()
+        }
+
+        async fn open(&mut self, _: &Source) -> Result<Standing, Failure> {
+            Ok(Standing { start: self.0, has_lost: false })
+        }
+
+        async fn deliver(&mut self, _: &[Entry]) -> Result<Delivery, Failure> {
+            Ok(Delivery::Stored(self.1.expect("the test asked for this panic")))
+        }
+
+        async fn idle(&mut self) -> Failure {
+            std::future::pending().await
+        }
+
+        fn close(&mut self) {}
+    }
+
+    for (wrong, why) in [
+        (Wrong(3, Some(1)), "the queue ends at 2"),
+        (Wrong(0, Some(0)), "claims 0 of 2"),
+        (Wrong(0, Some(3)), "claims 3 of 2"),
+        (Wrong(0, None), "panicked"),
+    ] {
+        let mut world = World::new();
+        let near = world.agent(|_| {});
+        world.append(&near, ["a", "b"]);
+        let config = ForwardConfig::new(name("logs"), name("out"));
+        world.pool.spawner().spawn(Forwarder::new(&near.agent(), config, wrong).run()).unwrap();
+        world.settle();
+        assert!(stats(&near).paused && stats(&near).last_error.unwrap().contains(why), "{why}");
+        assert_eq!(world.lag(&near), 2);
+    }
 }
 
 #[test]

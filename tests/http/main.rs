@@ -9,6 +9,7 @@ mod client;
 mod commands;
 mod consuming;
 mod damage;
+mod edges;
 mod embedded;
 mod load;
 mod openapi;

@@ -67,7 +67,8 @@ fn furnished() -> (Server, Http) {
         server.call("POST", &format!("q/messages?{query}"), payload).ok();
     }
     server.poll("");
-    let server = server.restart(|config| {
+    server.disk.kill();
+    let server = server.start_again(|config| {
         config.max_message_size = 1000;
         config.access = Access { shared_secret: Some("s".into()), ..Access::default() };
     });

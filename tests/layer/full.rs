@@ -187,7 +187,10 @@ fn a_thread_that_also_runs_the_agent_does_not_wait_for_itself() {
             flood();
             tokio::task::spawn_blocking(|| guard.close(LONG)).await.unwrap().unwrap();
         });
-        let events: Vec<_> = agent.stored("default").iter().map(stored::json).collect();
+        let reader = agent.agent().queues().remove(0).1.unwrap().reader(None).up_to_present();
+        let entries = futures::executor::block_on_stream(reader);
+        let events: Vec<_> =
+            entries.map(|entry| stored::json(&stored::record(entry.unwrap()))).collect();
         assert!(assert_accounted_for(&events) > 0);
     });
 }

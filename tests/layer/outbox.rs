@@ -48,7 +48,11 @@ fn each_row_arrives_once_however_often_the_application_is_killed() {
 
     // The worst crash, for certain: every ack since the ticket was made is lost.
     let state = fs::read_to_string(agent.path("state")).unwrap();
-    fs::write(agent.path("state"), format!("{} 0", state.split(' ').next().unwrap())).unwrap();
+    fs::write(
+        agent.path("state"),
+        format!("{} checkpoint1:0:0:0", state.split(' ').next().unwrap()),
+    )
+    .unwrap();
     assert_eq!(Running::spawn(&mut command).wait().code(), Some(RAN_TO_ITS_END));
     let records = stored::records(&agent, "outbox");
     assert_eq!(records.len() as u64, KILLS * ROWS_PER_KILL);
@@ -56,11 +60,14 @@ fn each_row_arrives_once_however_often_the_application_is_killed() {
         assert_eq!(record.payload(), format!("row {id}").as_bytes());
     }
 
-    // An agent that has forgotten the session gets only what is new.
+    // An agent that was wiped gets all of it again.
     agent.kill();
     fs::remove_dir_all(agent.path("data")).unwrap();
     agent.restart();
     add(0..1);
     assert_eq!(Running::spawn(&mut command).wait().code(), Some(RAN_TO_ITS_END));
-    assert_eq!(agent.run(&["read", "--queue", "outbox"], ""), "row 0\n");
+    assert!(
+        agent.run(&["read", "--queue", "outbox"], "")
+            == fs::read_to_string(agent.path("rows")).unwrap()
+    );
 }

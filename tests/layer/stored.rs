@@ -13,24 +13,33 @@ pub(crate) fn parts(address: &str) -> (H2Transport<Standalone>, Standalone) {
     (H2Transport::new(runtime.clone(), address.parse().unwrap()), runtime)
 }
 
-/// None, if there is no such queue yet.
+/// With the reports of losses. None, if there is no such queue yet.
 pub(crate) fn records(agent: &AgentProcess, queue: &str) -> Vec<Record> {
     let (transport, clock) = parts(&agent.address);
     let entries: Result<Vec<Entry>, ReadError> = futures::executor::block_on(async {
         let reader = Client::new(transport, clock).reader(queue, None).await?;
         reader.up_to_present().try_collect().await
     });
-    let record = |entry| match entry {
-        Entry::Record(record) => record,
-        Entry::Gap(gap) => panic!("{gap}"),
-    };
     match entries {
         Err(error) if error.to_string().contains("no queue named") => Vec::new(),
         entries => entries.unwrap().into_iter().map(record).collect(),
     }
 }
 
+pub(crate) fn record(entry: Entry) -> Record {
+    match entry {
+        Entry::Record(record) => record,
+        Entry::Gap(gap) => gap.report().unwrap_or_else(|| panic!("{gap}")).clone(),
+    }
+}
+
+/// A report of dropped events looks like an event here, with their number in the field `dropped`.
 pub(crate) fn json(record: &Record) -> Value {
+    if let Entry::Gap(gap) = record.clone().into() {
+        let detail = gap.detail().unwrap();
+        let dropped: u64 = detail.rsplit(' ').next().unwrap().parse().unwrap();
+        return serde_json::json!({"fields": {"message": "events were dropped", "dropped": dropped}});
+    }
     serde_json::from_slice(record.payload()).unwrap()
 }
 

@@ -3,9 +3,12 @@
 mod agent_rules;
 mod client_rules;
 mod handles;
+mod history;
 mod lab;
+mod readers;
 mod remote;
 mod script;
 mod tickets;
 mod timers;
+mod warnings;
 mod wire;

@@ -52,7 +52,8 @@ pub(crate) fn append(queue: &Queue, records: &[&str]) {
 }
 
 pub(crate) fn padded(text: impl std::fmt::Display, len: usize) -> String {
-    format!("{text:<len$}")
+    let text = text.to_string();
+    text.clone() + &" ".repeat(len.saturating_sub(text.len()))
 }
 
 impl Bench {

@@ -1,6 +1,7 @@
 //! Files that a release has written open in every later one. A fixture is never written again.
 
 use std::path::Path;
+use std::time::Duration;
 
 use ackline::agent::AgentConfig;
 use ackline::forward::{ForwardConfig, Forwarder, ToAgent};
@@ -13,12 +14,10 @@ use crate::bench::{consume, now};
 
 const TICKET: &str = "ticket1:000000000000000000000000000000aa:000000000000000000000000000000bb";
 
-/// It has three segments and eras, a session of each kind, a named producer, a batch that is partly
-/// a duplicate, a consumer and a deleted one.
-fn format_1(pool: &LocalPool, clock: &ManualClock) -> MemoryAgent {
+fn fixture(name: &str, pool: &LocalPool, clock: &ManualClock) -> MemoryAgent {
     let agent = start(pool, clock);
     for file in
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/queue/format-1").read_dir().unwrap()
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/queue").join(name).read_dir().unwrap()
     {
         let (file, dir) = (file.unwrap(), Path::new("ackline-data/default"));
         agent.disk().edit(&dir.join(file.file_name()), |bytes| {
@@ -35,10 +34,12 @@ fn start(pool: &LocalPool, clock: &ManualClock) -> MemoryAgent {
     agent
 }
 
+/// It has three segments and eras, a session of each kind, a named producer, a batch that is partly
+/// a duplicate, a consumer and a deleted one.
 #[test]
 fn format_1_opens_whole() {
     let (mut pool, clock) = (LocalPool::new(), ManualClock::default());
-    let agent = format_1(&pool, &clock);
+    let agent = fixture("format-1", &pool, &clock);
     let records = agent.stored("default");
     let summary: Vec<_> = records
         .iter()
@@ -71,12 +72,19 @@ fn format_1_opens_whole() {
     );
     pool.spawner().spawn(session).unwrap();
     assert_eq!(pool.run_until(sender.last_seq_no()), Ok(7));
+
+    // New records go to a segment of the present format, which carries all of the above forward.
+    now(queue.append(["new"])).unwrap();
+    agent.restart().unwrap();
+    let queue = now(agent.agent().queue(&Default::default())).unwrap();
+    assert_eq!(consume(&queue, "c"), ["new"]);
+    assert_eq!(now(queue.append_as("p", 2, ["again"])).unwrap().duplicates, 1);
 }
 
 #[test]
 fn a_far_side_knows_the_records_of_format_1_by_the_same_identities() {
     let (mut pool, clock) = (LocalPool::new(), ManualClock::default());
-    let (near, far) = (format_1(&pool, &clock), start(&pool, &clock));
+    let (near, far) = (fixture("format-1", &pool, &clock), start(&pool, &clock));
     let to = ToAgent::new("far", far.transport(), clock, SessionConfig::default());
     let config = ForwardConfig::new(Default::default(), "out".parse().unwrap());
     pool.spawner().spawn(Forwarder::new(&near.agent(), config, to).run()).unwrap();
@@ -90,4 +98,26 @@ fn a_far_side_knows_the_records_of_format_1_by_the_same_identities() {
     ];
     assert_eq!(Vec::from_iter(arrived[4..].iter().map(|record| record.session_id())), eras);
     assert_eq!(arrived[0].meta_value("_forwarded_by"), Some("83219cc7962de50ec44495989e998b21"));
+}
+
+/// It has archived producers, an atomic append of two frames, a loss report, and a forwarder's
+/// cursor with its checkpoint.
+#[test]
+fn format_2_opens_whole() {
+    let (mut pool, clock) = (LocalPool::new(), ManualClock::default());
+    let near = fixture("format-2", &pool, &clock);
+    let queue = now(near.agent().queue(&Default::default())).unwrap();
+    assert_eq!(consume(&queue, "c"), ["p", "q", "r", "one", "two", "Upstream 5-5"]);
+    assert_eq!(now(queue.append_as("q", 1, ["again"])).unwrap().duplicates, 1);
+    assert_eq!(queue.stats().consumers[1].position, 6);
+
+    // Only the checkpoint shows that this far agent lacks what is committed.
+    let far = start(&pool, &clock);
+    let to = ToAgent::new("far", far.transport(), clock.clone(), SessionConfig::default());
+    let config = ForwardConfig::new(Default::default(), "out".parse().unwrap());
+    pool.spawner().spawn(Forwarder::new(&near.agent(), config, to).run()).unwrap();
+    pool.run_until_stalled();
+    clock.advance(Duration::from_secs(1));
+    pool.run_until_stalled();
+    assert_eq!(far.stored("default").len(), 5);
 }

@@ -152,7 +152,7 @@ impl Node {
         *self.requests.lock().unwrap() = Some(requests);
         *self.network.agent.lock().unwrap() = transport;
         *self.agent.lock().unwrap() = Some(agent.clone());
-        let answering = arriving.for_each_concurrent(None, std::convert::identity);
+        let answering = arriving.for_each_concurrent(None, |request| request).boxed();
         let _ = join3(listener.serve(Arc::new(agent)), beside, answering).await;
     }
 

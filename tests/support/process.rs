@@ -179,6 +179,15 @@ impl AgentProcess {
         self.dir.path().join(name)
     }
 
+    /// The files of the queue `default` that have this extension, by name.
+    pub fn queue_files(&self, extension: &str) -> Vec<PathBuf> {
+        let entries = fs::read_dir(self.path("data/default")).unwrap();
+        let mut files: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+        files.retain(|path| path.extension().is_some_and(|it| it == extension));
+        files.sort();
+        files
+    }
+
     pub fn wait_for_log(&self, text: &str) {
         wait_until(&format!("the log to say {text:?}"), || self.log().contains(text));
     }

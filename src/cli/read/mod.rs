@@ -29,7 +29,7 @@ use self::format::Format;
 use self::output::Output;
 use self::subscription::{Subscription, await_agent};
 use self::timer::Timer;
-use super::connect::Connect;
+use super::connect::{Connect, SECRET_VARIABLE};
 use super::logging;
 use super::runtime::{has_terminal, stop_signal};
 use crate::Name;
@@ -120,7 +120,7 @@ async fn read(args: &Args) -> anyhow::Result<u64> {
         return Ok(subscription.gaps());
     };
     let command =
-        ShellCommand { script, secret_variable: "ACKLINE_SECRET", has_own_group: !has_terminal() };
+        ShellCommand { script, secret_variable: SECRET_VARIABLE, has_own_group: !has_terminal() };
     let options = exec::Options { command, format: args.format, retries: args.follow };
     let mut subscription = subscribe(args).await?;
     exec::run(&mut subscription, options, enforced_stop_signal(exec::STOP_TIMEOUT)?).await?;

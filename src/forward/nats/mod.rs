@@ -140,6 +140,10 @@ impl ToNats {
         let (is_in_doubt, mut last_acked, mut since) =
             (source.is_in_doubt(), self.last_acked, None);
         stream.reads_headers_only = reading == Reading::HeadersOnly;
+        if stream.is_beyond_leaf && !is_in_doubt {
+            // The stream ends just where it did, which is not worth risking the link to confirm.
+            last_acked.take_if(|(sequence, _)| *sequence + 1 == stream.sequences.end);
+        }
         if reading == Reading::LastBurstOnly {
             // A loss still shows if the sequence is free again, which takes no read.
             last_acked = last_acked.filter(|(sequence, _)| !stream.sequences.contains(sequence));

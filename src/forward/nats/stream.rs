@@ -60,7 +60,7 @@ pub(super) struct Stream {
     pub(super) created: String,
     pub(super) reads_headers_only: bool,
     /// It is not in the dialled server's cluster. A gateway looks the same.
-    is_beyond_leaf: bool,
+    pub(super) is_beyond_leaf: bool,
     api: String,
     filter: String,
     deletes_in_order: bool,
