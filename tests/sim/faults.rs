@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ackline::GapCause;
 use ackline::agent::Agent;
+use ackline::queue::Condition;
 use futures::future::select;
 
 use crate::consumers::{commit, poll};
@@ -60,11 +61,14 @@ pub(crate) fn heal(node: &Node) {
 
 /// Takes a backup, or restores the last one.
 pub(crate) fn back_up_or_restore(run: &Run, node: &Node) {
+    // A write that has failed and is not yet taken back is outside the guarantee.
+    let is_failing =
+        node.queue().is_some_and(|queue| matches!(queue.condition(), Condition::Failing(_)));
     if run.world.percent(50) {
-        node.backup.take(&node.disk);
-    } else {
         node.backup.order_restore();
         node.kill();
+    } else if !is_failing && !node.backup.has_news() {
+        node.backup.take(&node.disk, run.seen.lock().unwrap().stored.len() as u64);
     }
 }
 

@@ -113,6 +113,12 @@ impl Oracle {
             assert!(number < promise.offered, "record {source}/{number} was invented");
             if !reporting.remove(session) || promise.resends {
                 missing += number - *next;
+                if number > *next && std::env::var_os("DBG").is_some() {
+                    eprintln!(
+                        "hole {source} {next}..{number} at {offset} {session} {:#?}",
+                        seen.stored
+                    );
+                }
             }
             *next = number + 1;
         }

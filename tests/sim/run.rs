@@ -160,8 +160,8 @@ impl Run {
         for name in consumers {
             drop(queue.consumer(name).await.ok()?);
         }
-        if self.node.backup.take_news() {
-            self.seen.lock().unwrap().restore(queue.stats().next_offset);
+        if let Some(end) = self.node.backup.take_news() {
+            self.seen.lock().unwrap().restore(end);
         }
         Some(())
     }
