@@ -28,9 +28,6 @@ pub(super) struct Archive {
     files: VecDeque<Arc<Segment>>,
     /// In all files, with those that are replaced.
     marks: usize,
-    /// The newest file is not whole. It stays the newest until it goes, so that `verify` can tell
-    /// it from a damaged one.
-    is_torn: bool,
 }
 
 impl Archive {
@@ -39,15 +36,14 @@ impl Archive {
         dir: &Path,
         files: Vec<Listed>,
     ) -> Result<(Self, BTreeMap<ProducerKey, Mark>), QueueError> {
-        let (mut all, mut marks, mut is_torn) = (BTreeMap::new(), 0, false);
+        let (mut all, mut marks) = (BTreeMap::new(), 0);
         for file in &files {
             let survey = Survey::of(storage, &file.segment, file.len)?;
-            is_torn |= !survey.whole_snapshot;
             marks += survey.ledger.marks.len();
             all.extend(survey.ledger.marks);
         }
         let files = files.into_iter().map(|file| file.segment).collect();
-        Ok((Self { storage: storage.clone(), dir: dir.into(), files, marks, is_torn }, all))
+        Ok((Self { storage: storage.clone(), dir: dir.into(), files, marks }, all))
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -62,7 +58,7 @@ impl Archive {
     /// Whether to write it anew, for this many producers. Each mark is rewritten a constant number
     /// of times on average.
     pub(super) fn is_wasteful(&self, producers: usize) -> bool {
-        self.is_torn || self.marks > 2 * producers || self.files.len() >= MAX_FILES
+        self.marks > 2 * producers || self.files.len() >= MAX_FILES
     }
 
     /// Adds a file with the `count` marks.
@@ -84,7 +80,6 @@ impl Archive {
         if written.is_ok() || self.storage.remove(&self.dir, &file.path).is_err() {
             self.files.push_back(file);
             self.marks += count;
-            self.is_torn |= written.is_err();
         }
         written
     }
@@ -102,7 +97,7 @@ impl Archive {
             self.storage.remove(&self.dir, &self.files[0].path)?;
             self.files.pop_front();
         }
-        (self.marks, self.is_torn) = (count, false);
+        self.marks = count;
         Ok(())
     }
 
@@ -115,6 +110,8 @@ impl Archive {
         loop {
             let part: Vec<_> = frames.by_ref().take(FRAMES_PER_WRITE).collect();
             if part.is_empty() {
+                // A frame after the last sync lets `verify` tell damage from a write cut short.
+                log.append(&[Body::State(Default::default())], 0, 0)?;
                 return self.storage.sync_dir(&self.dir);
             }
             log.append(&part, 0, 0)?;

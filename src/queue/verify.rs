@@ -90,15 +90,11 @@ pub fn verify(storage: &Storage, dir: &Path) -> Result<Report, QueueError> {
         logged = survey.ledger.consumers;
         end = Some((path, survey.end, survey.end_offset));
     }
-    for (index, Listed { segment, len, .. }) in archive.iter().enumerate() {
-        let survey = Survey::of(storage, segment, *len)?;
-        if !survey.whole_snapshot {
-            let start = survey.holes.first().map_or(survey.end, |hole| hole.bytes.start);
-            let (path, bytes) = (segment.path.clone(), start..(*len).max(start + 1));
-            report.findings.push(match index + 1 == archive.len() {
-                true => Finding::Torn { path, bytes },
-                false => Finding::Damaged { path, bytes, offsets: 0..0 },
-            });
+    for Listed { segment, len, .. } in &archive {
+        let Survey { holes, vouched, .. } = Survey::of(storage, segment, *len)?;
+        for Hole { bytes, .. } in holes.into_iter().filter(|hole| hole.bytes.start < vouched) {
+            let path = segment.path.clone();
+            report.findings.push(Finding::Damaged { path, bytes, offsets: 0..0 });
         }
     }
 

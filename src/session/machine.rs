@@ -21,6 +21,7 @@ use crate::wire::{self, GAP_KEY, Point};
 const STOCK_REQUEST_LIMIT: usize = 4 << 20;
 /// More than the encoding adds to the detail of a loss report.
 const REPORT_FRAMING: usize = 64;
+const LOST_UNDER_ANOTHER_ID: &str = "the agent acknowledged records of this session under an earlier id, and was then restored or replaced without them";
 const MIN_BATCH_BYTES: usize = 1 << 10;
 /// h2 closes a connection on which many tiny frames lie unread, as they do at a full agent. With
 /// this many batches unacknowledged, the next one waits until it is full.
@@ -56,26 +57,28 @@ pub(super) enum Transmit {
     HalfClose,
 }
 
-/// Where the numbers stand under the present id.
+/// Where the numbers stand under the id that the agent last gave.
 #[derive(Clone, Copy)]
 struct Numbering {
     acked: u64,
     highest_sent: u64,
     /// The queue's history had all that is acknowledged before this point.
     point: Point,
+    /// All that is acknowledged was so under earlier ids, so no number can show that it is lost.
+    is_inherited: bool,
 }
 
 /// The report of acknowledged records that the agent has lost. It takes the last of their numbers,
 /// so it comes before all that is unacknowledged, and is stored once.
 struct Report {
-    first_lost: u64,
+    detail: String,
     is_sent: bool,
 }
 
 pub(super) struct Machine {
     phase: Phase,
     identity: Identity,
-    /// `None` until the first `Initialized` under the present id.
+    /// `None` until the first `Initialized`. It outlasts the id, whose records can still be lost.
     numbering: Option<Numbering>,
     /// Set if the application can send acknowledged records again.
     resumed: Option<Checkpoint>,
@@ -292,10 +295,11 @@ impl Machine {
         let last = reply.last_seq_no;
         let same_id = reply.session_id == self.identity.id();
         let stranger = || Status::new(Code::AlreadyExists, "another producer writes under this id");
-        let fresh =
-            Numbering { acked: last, highest_sent: last, point: reply.end.unwrap_or_default() };
+        let after =
+            |acked, point| Numbering { acked, highest_sent: acked, point, is_inherited: false };
+        let fresh = after(last, reply.end.unwrap_or_default());
         let (mut report, mut agent_cannot_tell) = (None, false);
-        let numbering = match self.numbering.filter(|_| same_id) {
+        let mut numbering = match self.numbering.filter(|_| same_id) {
             Some(known) if last > known.highest_sent => return self.conflict(now, stranger()),
             Some(known) if last >= known.acked => {
                 Numbering { highest_sent: known.highest_sent, ..fresh }
@@ -304,7 +308,14 @@ impl Machine {
                 return self.end(Ending::Diverged);
             }
             Some(known) => {
-                report = reply.diverged.then_some(Report { first_lost: last + 1, is_sent: false });
+                let pending = self.report.as_ref().filter(|_| last + 1 == known.acked);
+                report = reply.diverged.then(|| match pending {
+                    Some(report) => report.detail.clone(),
+                    None => format!(
+                        "the agent acknowledged seq_no {} to {} of this session, and was then restored or replaced without them",
+                        last + 1, known.acked
+                    ),
+                });
                 agent_cannot_tell = !reply.diverged;
                 if reply.end.is_none() {
                     tracing::warn!(
@@ -316,7 +327,7 @@ impl Machine {
             None if self.identity.has_ticket() && same_id => match self.resumed {
                 // The agent has forgotten the session, and still has its records.
                 Some(Checkpoint { seq_no, point }) if last < seq_no && !reply.diverged => {
-                    Numbering { acked: seq_no, highest_sent: seq_no, point }
+                    after(seq_no, point)
                 }
                 _ => fresh,
             },
@@ -329,8 +340,24 @@ impl Machine {
                 fresh
             }
         };
+        let is_inherited = |known: &Numbering| match same_id {
+            true => known.is_inherited && last == known.acked,
+            false => self.outbox.acknowledged.records > 0,
+        };
+        match self.numbering.filter(is_inherited) {
+            Some(Numbering { point, .. }) if reply.diverged => {
+                report = Some(LOST_UNDER_ANOTHER_ID.to_owned());
+                numbering = after(last + 1, point);
+                self.outbox.renumber_after(last + 1);
+            }
+            Some(Numbering { point, .. }) => {
+                numbering = Numbering { point, is_inherited: true, ..numbering };
+            }
+            None => {}
+        }
         self.counters.losses += u64::from(report.is_some() && self.report.is_none());
-        (self.numbering, self.report) = (Some(numbering), report);
+        self.numbering = Some(numbering);
+        self.report = report.map(|detail| Report { detail, is_sent: false });
         self.identity.adopt(reply);
         if self.outbox.acknowledge(numbering.acked) {
             self.backoff.reset();
@@ -351,7 +378,11 @@ impl Machine {
             return self.broke_protocol(now, "acknowledged a record that was never sent");
         };
         if seq_no >= numbering.acked {
-            (numbering.acked, numbering.point) = (seq_no, end.unwrap_or_default());
+            numbering.is_inherited &= seq_no == numbering.acked;
+            numbering.acked = seq_no;
+            if !numbering.is_inherited {
+                numbering.point = end.unwrap_or_default();
+            }
             self.report = None;
         }
         if self.outbox.acknowledge(seq_no) {
@@ -384,7 +415,6 @@ impl Machine {
             return self.end(Ending::TicketConflict);
         }
         self.identity.forget();
-        (self.numbering, self.report) = (None, None);
         self.retry(now, status);
     }
 
@@ -444,10 +474,7 @@ impl Machine {
 impl Report {
     /// The report's timestamp is left to the agent.
     fn encode(&self, last_lost: u64, limit: usize) -> Bytes {
-        let mut detail = format!(
-            "the agent acknowledged seq_no {} to {last_lost} of this session, and was then restored or replaced without them",
-            self.first_lost
-        );
+        let mut detail = self.detail.clone();
         detail.truncate(limit.saturating_sub(REPORT_FRAMING));
         let meta = vec![ua::MessageMetaItem {
             key: GAP_KEY.into(),

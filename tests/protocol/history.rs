@@ -102,6 +102,27 @@ fn a_session_leaves_one_gap_for_what_a_restore_took() {
 }
 
 #[test]
+fn a_session_reports_what_a_restore_took_from_under_its_earlier_id() {
+    let lab = &mut Lab::new();
+    let empty = lab.agent.disk().snapshot();
+    let config = SessionConfig { session_id: Some("taken".into()), ..version(1) };
+    let other = lab.sender(config.clone());
+    lab.now(other.send("theirs")).unwrap();
+    lab.finish(other.close(SECOND)).unwrap();
+    let taken = lab.agent.disk().snapshot();
+    restore(lab, &empty);
+    let sender = lab.sender(config);
+    lab.now(sender.send("a")).unwrap();
+
+    restore(lab, &taken);
+    lab.finish(sender.send("b")).unwrap();
+    lab.agent.cut();
+    lab.finish(sender.send("c")).unwrap();
+    let stored = entries(lab);
+    assert!(stored[1].contains("under an earlier id") && stored[2..] == ["b", "c"], "{stored:?}");
+}
+
+#[test]
 fn a_session_that_has_only_expired_reports_no_loss() {
     let lab = &mut Lab::with(|config| config.queue.session_retention = 60 * SECOND);
     let sender = lab.sender(version(1));

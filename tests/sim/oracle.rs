@@ -113,12 +113,6 @@ impl Oracle {
             assert!(number < promise.offered, "record {source}/{number} was invented");
             if !reporting.remove(session) || promise.resends {
                 missing += number - *next;
-                if number > *next && std::env::var_os("DBG").is_some() {
-                    eprintln!(
-                        "hole {source} {next}..{number} at {offset} {session} {:#?}",
-                        seen.stored
-                    );
-                }
             }
             *next = number + 1;
         }
@@ -207,10 +201,12 @@ impl Handled {
 }
 
 impl Stored {
-    /// `None` for a gap that the queue itself has made. A forwarded entry keeps its first session.
+    /// `None` for a gap that the queue itself has made. A session stays the same when its entry is
+    /// forwarded, and when the agent gives it a new id.
     pub(crate) fn of(entry: &Entry) -> Option<Self> {
         let session = |record: &Record| {
-            record.meta_value("_origin_session").unwrap_or(record.session_id()).into()
+            let named = ["_source", "_origin_session"].map(|key| record.meta_value(key));
+            named.into_iter().flatten().next().unwrap_or(record.session_id()).into()
         };
         match entry {
             Entry::Gap(gap) => gap.report().map(|report| Self::Loss { session: session(report) }),

@@ -66,10 +66,12 @@ impl Producer {
             }
             Kind::Plain { version, fixed_id } => {
                 let session_id = fixed_id.then(|| format!("app-{}", self.first_source));
-                let config = SessionConfig { max_protocol_version: version, session_id, ..config };
+                let source = run.oracle.lock().unwrap().new_source();
+                let mut config =
+                    SessionConfig { max_protocol_version: version, session_id, ..config };
+                config.meta.insert("_source".into(), source.to_string());
                 let (sender, session) = Session::new(network, clock, config);
                 let _session = world.spawn(session);
-                let source = run.oracle.lock().unwrap().new_source();
                 self.feed_all(source, 0, Either::Left(&sender)).await.unwrap();
                 sender.close(Duration::MAX).await.unwrap();
                 check_counters(sender.counters());
@@ -205,6 +207,10 @@ pub(crate) async fn push_atomic(run: Arc<Run>) {
         let (source, count) = (run.oracle.lock().unwrap().new_source(), run.world.pick(2..16));
         run.oracle.lock().unwrap().promise(source).is_atomic = true;
         run.offered(source, count);
+        // The few operations of one append are seldom hit by a crash that comes at any time.
+        if run.is_random && !run.healed.load(Relaxed) && run.world.percent(25) {
+            run.node.disk.kill_after(Some(run.world.pick(..6)));
+        }
         let request = move |agent: Agent| async move {
             let records: Vec<_> = (0..count).map(|number| expected(source, number)).collect();
             let records: Vec<_> = records.iter().map(as_record).collect();

@@ -1,6 +1,5 @@
 //! One run: set up a world, inflict faults, heal it, demand progress, and judge what is on disk.
 
-use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -46,6 +45,7 @@ pub(crate) struct Run {
     pub(crate) node: Arc<Node>,
     /// Where the node forwards to, in some runs.
     pub(crate) far: Option<Arc<Node>>,
+    pub(crate) is_random: bool,
     /// Whether its nodes are backed up and restored.
     pub(crate) has_restores: bool,
     /// How the forwarder's destination misbehaves next, or 0.
@@ -89,10 +89,6 @@ pub(crate) fn run(seed: u64, plan: Plan) -> Outcome {
     if seen.allowed_gaps.contains(&GapCause::Dropped) {
         findings.retain(|finding| !matches!(finding, Finding::Gone { .. }));
     }
-    // A file of sessions that a crash has cut short stays until the next is written.
-    let is_of_sessions = |path: &Path| path.extension().is_some_and(|it| it == "sessions");
-    findings
-        .retain(|finding| !matches!(finding, Finding::Torn { path, .. } if is_of_sessions(path)));
     assert!(findings.is_empty() || seen.allowed_gaps.contains(&GapCause::Damaged), "{findings:?}");
     Outcome {
         records,
@@ -137,6 +133,7 @@ impl Run {
             seen: Mutex::new(seen),
             quota,
             pace_ms,
+            is_random: plan == Plan::RandomFaults,
             healed: false.into(),
             cursor_rotted: false.into(),
             finished_producers: 0.into(),
