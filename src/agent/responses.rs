@@ -47,9 +47,11 @@ pub(super) struct ReadResponses {
     position: u64,
     begun: Option<Begun>,
     pieces: Option<PieceStream>,
-    /// The rest of the message that is begun.
-    rest: Option<(Bytes, Option<Permit>)>,
+    rest: Option<Rest>,
 }
+
+/// What the transport does not have yet of a message, and the memory for it.
+type Rest = (Bytes, Option<Permit>);
 
 /// A message of which the transport has a part.
 #[derive(Clone, Copy)]
@@ -81,12 +83,9 @@ impl ReadResponses {
     }
 
     /// The message that is begun or next, without what has been handed over.
-    fn poll_message(
-        &mut self,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<(Begun, Bytes, Option<Permit>), Status>> {
-        if let Some((begun, (rest, memory))) = self.begun.zip(self.rest.take()) {
-            return Poll::Ready(Ok((begun, rest, memory)));
+    fn poll_message(&mut self, cx: &mut Context<'_>) -> Poll<Result<(Begun, Rest), Status>> {
+        if let Some(unfinished) = self.begun.zip(self.rest.take()) {
+            return Poll::Ready(Ok(unfinished));
         }
         let pieces = self.pieces.get_or_insert_with(|| {
             let (first_end, budget) =
@@ -106,7 +105,7 @@ impl ReadResponses {
             )));
         }
         message.advance(begun.handed_over);
-        Poll::Ready(Ok((begun, message, memory)))
+        Poll::Ready(Ok((begun, (message, memory))))
     }
 
     fn part_bytes(&self) -> usize {
@@ -122,7 +121,7 @@ impl Responses for ReadResponses {
     const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
     fn poll_response(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Status>>> {
-        let (mut begun, mut rest, memory) = ready!(self.poll_message(cx))?;
+        let (mut begun, (mut rest, memory)) = ready!(self.poll_message(cx))?;
         let mut part = rest.split_to(rest.len().min(self.part_bytes()));
         if part.len() < begun.len {
             // A slice would keep the whole message in memory.

@@ -62,7 +62,7 @@ impl Poller {
     }
 
     /// Waits until no stream holds the consumer.
-    pub(crate) async fn wait_until_free(&self) {
+    pub async fn wait_until_free(&self) {
         loop {
             let changed = self.cursor.changed.listen();
             if !matches!(self.place(), Err(QueueError::Held { .. })) {

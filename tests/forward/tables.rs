@@ -89,7 +89,7 @@ fn a_bad_table_stops_the_agent_with_its_cause_and_no_password() {
 fn a_far_agent_that_is_refilled_and_records_that_a_seek_does_not_resend_are_logged() {
     let mut far = AgentProcess::start(&[], "");
     let table = format!("[[forward]]\nqueue = 'default'\nagent = '{}'", far.address);
-    let mut near = AgentProcess::start(&[], &table);
+    let near = AgentProcess::start(&[], &table);
     let warnings =
         |near: &AgentProcess| near.log().matches("has lost records that it acknowledged").count();
     let wipe = |far: &mut AgentProcess| {

@@ -39,12 +39,13 @@ impl Consumer {
     }
 
     pub(crate) async fn live(self) {
-        while self.polls {
-            // Its requests die with the agent's process.
-            self.poll_and_commit().await;
-            self.run.world.pause(200).await;
-        }
         loop {
+            if self.polls {
+                // Its requests die with the agent's process.
+                self.poll_and_commit().await;
+                self.run.world.pause(200).await;
+                continue;
+            }
             match self.consume().await {
                 // A late call of an earlier life can take the name over.
                 Err(ReadError::TakenOver) => {}

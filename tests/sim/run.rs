@@ -170,6 +170,7 @@ impl Run {
         let run = self.clone();
         Arc::new(move |agent| {
             let (run, names) = (run.clone(), names.clone());
+            #[allow(clippy::async_yields_async, reason = "the node runs it once it serves")]
             Box::pin(async move {
                 while run.has_restores && run.prepare(&agent, &names).await.is_none() {
                     run.world.pause(1000).await;
@@ -221,7 +222,7 @@ impl Run {
             (!is_random || world.percent(30)).then(|| producers::push_atomic(self.clone()).boxed());
         let pushers: Vec<_> =
             numbered.into_iter().chain(atomic).map(|it| world.spawn(it)).collect();
-        let nothing: Companion = Arc::new(|_| async { async {}.boxed() }.boxed());
+        let nothing: Companion = Arc::new(|_| futures::future::ready(async {}.boxed()).boxed());
         let alone = |far: &Arc<Node>| far.clone().keep_running(nothing.clone());
         let _far = self.far.as_ref().map(|far| world.spawn(alone(far)));
         if let Plan::Crash { at, again_at } = plan {
