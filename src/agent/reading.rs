@@ -23,9 +23,14 @@ pub(super) fn serve(
         let request: v1::ReadRequest = decode(request.unwrap_or_default())?;
         agent.access().check(&request.credential, Permission::Read)?;
         let queue_name = Name::new(&request.queue)?;
-        let queue = agent.queue(&queue_name).await?;
         let changed =
             |how| Status::new(Code::DataLoss, format_args!("the queue {how} during the read"));
+        let queue = match agent.queue(&queue_name).await {
+            Err(AgentError::UnknownQueue(_)) if request.resumes.is_some() => {
+                return Err(changed("was removed"));
+            }
+            queue => queue?,
+        };
         if request.resumes.is_some_and(|earlier| earlier.queue_id != queue.id()) {
             return Err(changed("was replaced"));
         }

@@ -144,7 +144,9 @@ impl<D: Destination> Forwarder<D> {
             );
         }
         let commit_due = self.agent.clock().now();
-        let mut progress = Progress { committer, uncommitted: None, commit_due };
+        // Stored at once, since the far side may lose its records before another one comes.
+        let uncommitted = Some((reader.position(), self.checkpoint()?));
+        let mut progress = Progress { committer, uncommitted, commit_due };
         loop {
             let mut batch = Vec::new();
             if reader.position() >= queue.end() {

@@ -92,6 +92,11 @@ impl<T: Transport, C: Clock> ToAgent<T, C> {
         }
     }
 
+    /// A checkpoint says nothing of another queue, so it is stored after this.
+    fn label(&self) -> String {
+        self.config.queue.as_ref().map_or_else(String::new, |queue| format!("{queue}/"))
+    }
+
     fn link(&mut self) -> Result<&mut Link, Failure> {
         self.link.as_mut().ok_or_else(|| Failure::new(SendError::Closed))
     }
@@ -150,7 +155,8 @@ impl<T: Transport, C: Clock> Destination for ToAgent<T, C> {
     }
 
     async fn open(&mut self, source: &Source) -> Result<Standing, Failure> {
-        let stored = str::from_utf8(source.checkpoint()).ok().and_then(|text| text.parse().ok());
+        let stored = str::from_utf8(source.checkpoint()).ok();
+        let stored = stored.and_then(|text| text.strip_prefix(&self.label())?.parse().ok());
         let stored: Checkpoint = stored.unwrap_or_default();
         // An agent that gives no points cannot tell a loss from a session that has expired.
         self.checkpoint = if stored.point.end > 0 { stored } else { Checkpoint::default() };
@@ -176,7 +182,7 @@ impl<T: Transport, C: Clock> Destination for ToAgent<T, C> {
     }
 
     fn checkpoint(&self) -> Vec<u8> {
-        self.checkpoint.to_string().into()
+        format!("{}{}", self.label(), self.checkpoint).into()
     }
 
     async fn deliver(&mut self, entries: &[Entry]) -> Result<Delivery, Failure> {

@@ -12,6 +12,7 @@ use crate::wire::{self, Batch, BatchBuilder, v1};
 
 const MAX_BATCH_BYTES: u64 = 1 << 20;
 const MIN_BATCH_BYTES: u64 = 1 << 10;
+const MAX_TIMESTAMP_BYTES: usize = 10;
 const MAX_PRODUCER_NAME_BYTES: usize = 1024;
 
 /// A producer's name, and the number of its first record.
@@ -22,6 +23,8 @@ pub(crate) struct Admitted<'a, I> {
     queue: &'a Queue,
     numbering: Numbering<'a>,
     records: I,
+    /// Some record has a timestamp of its own.
+    is_timed: bool,
     /// `None` if there is no record.
     room: Option<Room>,
 }
@@ -71,18 +74,27 @@ impl Queue {
             let (what, limit) = ("bytes in a producer's name", MAX_PRODUCER_NAME_BYTES);
             return Err(QueueError::Limit { what, limit });
         }
-        let mut bytes = 0;
+        let mut number = numbering.map_or(1, |(_, first)| first);
+        let (mut bytes, mut bound, mut count, mut key_bytes) = (0, 0, 0, 0);
+        let (mut is_timed, mut meta) = (false, &[][..]);
         for record in records.clone() {
             self.check(&record)?;
-            bytes += BatchBuilder::size_bound(&record);
+            let (keys_repeat, payload_len) = (meta == record.meta, record.payload.len());
+            (meta, key_bytes) = (record.meta, key_bytes.max(record.size() - payload_len));
+            bytes += BatchBuilder::untimed_size(number, &record, keys_repeat);
+            bound += BatchBuilder::size_bound(&record);
+            is_timed |= record.timestamp.is_some();
+            (count, number) = (count + 1, number.saturating_add(1));
         }
         let mut room = None;
-        if bytes > 0 {
-            let further_batches = bytes / self.batch_bytes();
-            bytes += name_bytes + further_batches * (name_bytes + BATCH_OVERHEAD as usize);
+        if count > 0 {
+            let further_batches = bound / self.batch_bytes();
+            bytes +=
+                name_bytes + further_batches * (name_bytes + key_bytes + BATCH_OVERHEAD as usize);
+            bytes += if is_timed { count * MAX_TIMESTAMP_BYTES } else { 0 };
             room = Some(self.clone().reserve(bytes).await);
         }
-        Ok(Admitted { queue: self, numbering, records, room })
+        Ok(Admitted { queue: self, numbering, records, is_timed, room })
     }
 
     async fn append_in_parts<'a>(
@@ -134,10 +146,10 @@ impl Queue {
 impl<'r, I: Iterator<Item = NewRecord<'r>>> Admitted<'_, I> {
     /// Returns once the records are durable. If it is cancelled, all of them may be stored.
     pub(crate) async fn store(self) -> Result<Appended, QueueError> {
-        let Self { queue, numbering, records, room } = self;
+        let Self { queue, numbering, records, is_timed, room } = self;
         let Some(room) = room else { return Ok(Appended::default()) };
         let (session_id, first_seq_no) = numbering.unwrap_or(("", 1));
-        let batches = encode(queue, first_seq_no, records)?;
+        let batches = encode(queue, first_seq_no, records, is_timed)?;
         let origin = wire::encode(&v1::Origin { session_id: session_id.into(), meta: Vec::new() });
         let key = numbering.map(|(name, _)| ProducerKey { named: true, id: name.into() });
         let (reply, answer) = oneshot::channel();
@@ -151,17 +163,18 @@ fn encode<'r>(
     queue: &Queue,
     mut seq_no: u64,
     records: impl Iterator<Item = NewRecord<'r>>,
+    is_timed: bool,
 ) -> Result<Vec<Batch>, QueueError> {
     let (storage, batch_bytes) = (&queue.shared().storage, queue.batch_bytes());
     let finish = |builder: BatchBuilder| {
         let batch = builder.into_batch(&storage.pool);
         batch.map_err(|_| QueueError::InvalidRecord("numbers go from 1 to 2^64-2".into()))
     };
-    let (mut batches, mut builder, now) =
-        (Vec::new(), BatchBuilder::default(), storage.clock.unix_micros());
+    let empty = if is_timed { BatchBuilder::default } else { BatchBuilder::untimed };
+    let (mut batches, mut builder, now) = (Vec::new(), empty(), storage.clock.unix_micros());
     for record in records {
         if !builder.has_room(&record, batch_bytes) {
-            batches.push(finish(std::mem::take(&mut builder))?);
+            batches.push(finish(std::mem::replace(&mut builder, empty()))?);
         }
         builder.push(
             seq_no,

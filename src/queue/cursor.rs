@@ -230,7 +230,8 @@ impl Cursor {
         let slot = {
             let mut now = self.now.lock();
             self.admit(&mut now, lease)?;
-            if position <= now.slot.position {
+            let is_same = checkpoint.as_ref().is_none_or(|new| *new == now.slot.checkpoint);
+            if position <= now.slot.position && is_same {
                 return Ok(());
             }
             // A stream that is away must not come back to a position that polls have moved.
@@ -239,7 +240,10 @@ impl Cursor {
         };
         let checkpoint = checkpoint.unwrap_or(slot.checkpoint);
         let committed_at_micros = storage.clock.unix_micros();
-        let slot = Slot { position, committed_at_micros, checkpoint, ..slot };
+        let slot = match position > slot.position {
+            true => Slot { position, committed_at_micros, checkpoint, ..slot },
+            false => Slot { checkpoint, ..slot },
+        };
         self.write(storage, &mut pen, slot, Write::Next)
     }
 

@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bytes::Buf;
+use sha2::{Digest, Sha256};
+
 use crate::wire::{Point, stored};
 
 /// Beyond this, the oldest eras count as part of the next.
@@ -15,17 +18,27 @@ pub(crate) struct Era {
     pub(crate) first_offset: u64,
     /// Random.
     pub(crate) id: u64,
+    /// A hash of the id, for points. Producers see those, and must not learn forwarders' tickets.
+    public_id: u64,
 }
 
 /// Oldest first, from offset 0 without a break. The last is the present one.
 #[derive(Clone, Debug)]
 pub(crate) struct Eras(Arc<[Era]>);
 
+impl Era {
+    pub(crate) fn new(first_offset: u64, id: u64) -> Self {
+        let hash = Sha256::digest(id.to_le_bytes());
+        Self { first_offset, id, public_id: hash.as_slice().get_u64_le() }
+    }
+}
+
 impl Eras {
     /// `logged` has the ids by first offset.
     pub(super) fn new(logged: &BTreeMap<u64, u64>, present: Era) -> Self {
         let past = logged.range(..present.first_offset);
-        let mut eras: Vec<_> = past.map(|(&first_offset, &id)| Era { first_offset, id }).collect();
+        let mut eras: Vec<_> =
+            past.map(|(&first_offset, &id)| Era::new(first_offset, id)).collect();
         eras.dedup_by_key(|era| era.id);
         eras.push(present);
         eras.drain(..eras.len().saturating_sub(MAX_ERAS));
@@ -44,7 +57,7 @@ impl Eras {
 
     /// The point after the first `end` entries.
     pub(super) fn point_at(&self, end: u64) -> Point {
-        Point { era: self.0[self.index_at(end.saturating_sub(1))].id, end }
+        Point { era: self.0[self.index_at(end.saturating_sub(1))].public_id, end }
     }
 
     /// Whether the entries before `point` are those of this queue, which has that many. Where the
@@ -59,7 +72,10 @@ impl Eras {
     }
 
     pub(super) fn stored(&self) -> Vec<stored::Era> {
-        self.0.iter().map(|&Era { first_offset, id }| stored::Era { first_offset, id }).collect()
+        self.0
+            .iter()
+            .map(|&Era { first_offset, id, .. }| stored::Era { first_offset, id })
+            .collect()
     }
 }
 
@@ -70,7 +86,7 @@ mod tests {
     #[test]
     fn an_era_without_records_is_replaced_and_one_that_is_logged_twice_is_one() {
         let logged = BTreeMap::from([(0, 7), (5, 7), (9, 8), (12, 9)]);
-        let eras = Eras::new(&logged, Era { first_offset: 12, id: 10 });
+        let eras = Eras::new(&logged, Era::new(12, 10));
         let id_at = |offset| eras.all()[eras.index_at(offset)].id;
         assert_eq!([0, 8, 9, 11, 12, u64::MAX].map(id_at), [7, 7, 8, 8, 10, 10]);
         assert_eq!(eras.all().len(), 3);
@@ -79,7 +95,7 @@ mod tests {
     #[test]
     fn past_the_limit_the_oldest_offsets_join_a_later_era() {
         let logged = (0..MAX_ERAS as u64).map(|number| (number, number)).collect();
-        let eras = Eras::new(&logged, Era { first_offset: 5000, id: 5000 });
+        let eras = Eras::new(&logged, Era::new(5000, 5000));
         assert_eq!((eras.all().len(), eras.all()[eras.index_at(0)].id), (MAX_ERAS, 1));
         assert!(eras.include(Point { era: 0, end: 1 }) && !eras.include(Point { era: 0, end: 3 }));
     }

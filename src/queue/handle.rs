@@ -141,7 +141,7 @@ impl Queue {
         } = recover(&storage, &dir)?;
         let uptime =
             Uptime { at_open_ms: uptime_ms, opened: storage.clock.now(), last_sweep_ms: None };
-        let era = Era { first_offset: log.next_offset, id: random_u64(&*storage.clock) };
+        let era = Era::new(log.next_offset, random_u64(&*storage.clock));
         let shared = Arc::new(Shared {
             storage,
             dir,

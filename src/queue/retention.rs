@@ -26,7 +26,8 @@ pub(super) struct Retention {
     /// What the size limit and the disk leave.
     under_limit: u64,
     on_disk: u64,
-    /// The request that could not be met. It outlives its producer, so that health stays true.
+    /// The request that could not be met. It outlives its producer until another is stored, so
+    /// that health stays true.
     unmet: Option<u64>,
     /// Files that must go before any segment does: one that readers no longer see, or the cursor
     /// of a consumer that could not be made, which a restart would find behind the oldest record.
@@ -87,7 +88,7 @@ impl Writer {
             self.delete_oldest(self.shared.config.when_full);
         }
         let room = self.shared.room.clone();
-        let mut unmet = self.retention.unmet.take();
+        let mut unmet = self.retention.unmet.take().filter(|_| filled.is_empty());
         loop {
             self.measure_room();
             // The queue has grown by what was reserved, so the room shrinks before that is released.

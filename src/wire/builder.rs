@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use prost::encoding::encoded_len_varint;
 
 use super::batch::{DATA_BATCH, MAX_KEYS, META, PAYLOAD, SEQ_NO, TIMESTAMP};
 use super::columns::ColumnWriter;
@@ -33,6 +34,8 @@ pub(crate) struct BatchBuilder {
     keys: Vec<Key>,
     values: Vec<u8>,
     size_bound: usize,
+    /// No record has a timestamp of its own, so all get the time of their write.
+    is_untimed: bool,
 }
 
 pub(crate) struct DraftRow {
@@ -55,6 +58,24 @@ struct Key {
 }
 
 impl BatchBuilder {
+    /// For records whose timestamps are to be ignored.
+    pub(crate) fn untimed() -> Self {
+        Self { is_untimed: true, ..Self::default() }
+    }
+
+    /// What a record adds to an untimed request. It is exact if `keys_repeat`, which is to say
+    /// that the record before it had the same keys, and an upper bound otherwise.
+    #[inline]
+    pub(crate) fn untimed_size(number: u64, record: &NewRecord<'_>, keys_repeat: bool) -> usize {
+        let field = |len: usize| 1 + encoded_len_varint(len as u64) + len;
+        let label = |(key, value): &(&str, &str)| match keys_repeat {
+            true => field(value.len()),
+            false => key.len() + KEY_FRAMING + value.len() + VALUE_FRAMING,
+        };
+        let labels: usize = record.meta.iter().map(label).sum();
+        encoded_len_varint(number) + field(record.payload.len()) + labels
+    }
+
     pub(crate) fn rows(&self) -> &[DraftRow] {
         &self.rows
     }
@@ -174,9 +195,11 @@ impl BatchBuilder {
         let mut packed = Vec::with_capacity(chosen.len() * 10);
         chosen.iter().for_each(|row| put_long_varint(&mut packed, row.number.wrapping_add(shift)));
         put_bytes(&mut columns, SEQ_NO, &packed);
-        packed.clear();
-        chosen.iter().for_each(|row| put_long_varint(&mut packed, row.timestamp));
-        put_bytes(&mut columns, TIMESTAMP, &packed);
+        if !self.is_untimed {
+            packed.clear();
+            chosen.iter().for_each(|row| put_long_varint(&mut packed, row.timestamp));
+            put_bytes(&mut columns, TIMESTAMP, &packed);
+        }
         for item in self.encode_meta(rows) {
             put_bytes(&mut columns, META, &item);
         }

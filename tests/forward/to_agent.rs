@@ -286,6 +286,23 @@ fn a_far_agent_that_is_restored_or_wiped_is_refilled_also_while_the_forwarder_is
 }
 
 #[test]
+fn a_wipe_is_noticed_under_a_new_address_before_any_new_record() {
+    let mut world = World::new();
+    let (near, far) = world.pair();
+    let forwarder = world.forward(&near, &far);
+    world.append(&near, ["a"]);
+    drop(forwarder);
+    world.settle();
+    let to = ToAgent::new("renamed", far.transport(), world.clock.clone(), Default::default());
+    let config = ForwardConfig::new(name("logs"), name("out"));
+    world.pool.spawner().spawn(Forwarder::new(&near.agent(), config, to).run()).unwrap();
+    world.settle();
+    far.restore(&Default::default()).unwrap();
+    world.append(&near, ["b"]);
+    assert_eq!(texts(&far, "logs"), ["a", "b"]);
+}
+
+#[test]
 fn a_far_agent_that_has_only_forgotten_the_forwarder_gets_nothing_twice() {
     let mut world = World::new();
     let near = world.agent(|_| {});

@@ -66,7 +66,7 @@ fn furnished() -> (Server, Http) {
     {
         server.call("POST", &format!("q/messages?{query}"), payload).ok();
     }
-    server.poll("");
+    server.poll("max_messages=2");
     server.disk.kill();
     let server = server.start_again(|config| {
         config.max_message_size = 1000;

@@ -64,6 +64,17 @@ fn a_reader_and_a_commit_that_have_seen_what_a_restore_took_fail_though_the_queu
 }
 
 #[test]
+fn a_reader_of_a_queue_that_is_wiped_and_not_made_again_hears_of_the_loss() {
+    let lab = &mut Lab::new();
+    append(lab, &["old"]);
+    let client = lab.client();
+    let mut reader = lab.now(client.reader("default", None)).unwrap();
+    lab.now(reader.try_next()).unwrap();
+    restore(lab, &MemoryDisk::default());
+    assert!(is_data_loss(lab.finish(reader.try_next())));
+}
+
+#[test]
 fn a_consumer_that_has_seen_only_what_the_backup_has_goes_on() {
     let lab = &mut Lab::new();
     append(lab, &["shared"]);

@@ -1,6 +1,7 @@
 //! An atomic append, through crashes and damage.
 
 use ackline::NewRecord;
+use ackline::queue::Condition;
 use futures::FutureExt;
 
 use crate::bench::{Bench, append, now, padded, read_all};
@@ -47,4 +48,23 @@ fn it_waits_until_all_of_it_fits_and_a_bad_record_stores_none() {
     records.splice(1.., [padded("", 50_001).into()]);
     assert!(now(queue.append_atomic(&records)).is_err());
     assert_eq!(read_all(&queue), ["held"]);
+}
+
+#[test]
+fn many_short_records_ask_for_no_more_room_than_they_take() {
+    let queue = Bench::limited_to(200_000).open();
+    append(&queue, &["held"]);
+    now(queue.append_atomic(&vec![NewRecord::new("123456"); 16_000])).unwrap();
+    assert!((160_000..=200_000).contains(&queue.stats().bytes), "{:?}", queue.stats());
+}
+
+#[test]
+fn one_that_gave_up_leaves_the_queue_full_only_until_another_is_stored() {
+    let (bench, records) = records();
+    let queue = bench.open();
+    append(&queue, &[&padded("held", 50_000)]);
+    assert!(queue.append_atomic(&records).now_or_never().is_none());
+    assert_eq!(queue.condition(), Condition::Full);
+    append(&queue, &["small"]);
+    assert_eq!(queue.condition(), Condition::Ready);
 }

@@ -50,10 +50,10 @@ fn committed_records_in_the_newest_segment_give_way_on_a_disk_with_no_free_byte(
         assert_eq!(consume(&queue, "c"), ["old"]);
         bench.disk.set_capacity(bench.disk.used());
 
-        let mut appended = Box::pin(queue.append([padded("new", 100_000)]));
+        // An idle queue does not know that the disk has filled, so the first write may fail.
         assert!((0..5).any(|_| {
             bench.pass_seconds(1);
-            (&mut appended).now_or_never().is_some_and(|outcome| outcome.is_ok())
+            queue.append([padded("new", 100_000)]).now_or_never().is_some_and(|it| it.is_ok())
         }));
         assert_eq!(
             (read_all(&queue), queue.condition()),
