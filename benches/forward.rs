@@ -101,8 +101,8 @@ fn forward(records: u64, destination: impl Destination) -> f64 {
         let started = Instant::now();
         let config = ForwardConfig::new(Name::default(), Name::new("bench").unwrap());
         let running = smol::spawn(Forwarder::new(&agent, config, destination).run());
-        while queue.stats().consumers.first().is_none_or(|consumer| consumer.position < records) {
-            assert!(started.elapsed() < PATIENCE, "{:?}", agent.forwarders());
+        while queue.status().consumers.first().is_none_or(|consumer| consumer.position < records) {
+            assert!(started.elapsed() < PATIENCE, "{:?}", agent.status().forwarders);
             smol::Timer::after(Duration::from_millis(5)).await;
         }
         let rate = records as f64 / started.elapsed().as_secs_f64();

@@ -134,7 +134,7 @@ fn with_agent<T>(transport: &str, work: impl FnOnce(&Stack) -> (T, usize)) -> T 
     drop(stop);
     server.join().unwrap();
     let queue = block_on(agent.queue(&Default::default())).unwrap();
-    assert_eq!(queue.stats().next_offset, count as u64);
+    assert_eq!(queue.status().next_offset, count as u64);
     block_on(queue.close()).unwrap();
     result
 }

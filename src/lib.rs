@@ -7,53 +7,54 @@
 //! | consume them from an agent | [`Client`] and its [`Consumer`] |
 //! | keep a durable queue in this process | [`Queue`] |
 //! | run an agent in this process | [`agent::Agent`] |
+//! | bring records in from files or elsewhere | [`input`] |
+//! | send a queue on | [`forward`] |
 //! | choose a runtime | [`transports`] |
 //! | test code that uses any of these | [`testing`] |
 //!
 //! The core uses `futures` only: it names no runtime and spawns no task.
 
-#![warn(clippy::unwrap_used)]
+#![warn(clippy::unwrap_used, missing_debug_implementations)]
+
+// A folder imports only from its own group and those above it. `tests/layout` checks that.
+mod model;
+mod runtime;
+
+#[cfg(any(feature = "files", feature = "http"))]
+mod decode;
+#[path = "../transports/mod.rs"]
+pub mod transports;
+mod wire;
+
+pub mod queue;
+mod session;
 
 pub mod agent;
+mod client;
+
 pub mod forward;
 #[cfg(feature = "http")]
 pub mod http;
-#[cfg(feature = "tracing")]
-pub mod layer;
-pub mod queue;
-pub mod status;
+pub mod input;
+
+#[cfg(feature = "cli")]
+mod config;
 pub mod testing;
-pub mod transport;
-#[path = "../transports/mod.rs"]
-pub mod transports;
-
-mod buffers;
-mod clock;
-mod consumer;
-
-mod name;
-mod record;
-mod remote;
-mod session;
-mod sync;
-mod threads;
-mod wire;
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-#[cfg(feature = "http")]
-mod lines;
 
-pub use clock::{Clock, Sleep};
-pub use consumer::{Committer, Consumer, ReadError, Reader};
-pub use name::{InvalidName, Name, Secret};
-pub use queue::Queue;
-pub use record::{Entry, Gap, GapCause, Loss, NewRecord, Record};
-pub use remote::Client;
+/// For implementing [`forward::Destination`] and the traits of [`transport`].
+pub use async_trait::async_trait;
+pub use client::Client;
+#[cfg(feature = "tracing")]
+pub use input::layer;
+pub use model::{Entry, Gap, GapCause, InvalidName, Loss, Name, NewRecord, Record, Secret, status};
+pub use queue::{Committer, Consumer, Queue, ReadError, Reader};
+pub use runtime::{Clock, Sleep, Threads, Workers, transport};
 pub use session::{
     BlockingSender, Checkpoint, Counters, InvalidCheckpoint, InvalidTicket, NumberedSender,
     Receipt, Retry, SendError, Sender, Session, SessionConfig, SessionState, Stall, Tally, Ticket,
     TryFeedError,
 };
-pub use threads::{Job, Threads, Workers};

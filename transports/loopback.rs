@@ -9,8 +9,9 @@ use futures::channel::{mpsc, oneshot};
 use futures::future::select;
 use futures::{SinkExt, StreamExt, stream};
 
-use crate::threads::own::OwnWork;
-use crate::transport::{Inbound, Listener, Reply, Requests, Service, Status, Transport};
+use crate::model::Status;
+use crate::runtime::own::OwnWork;
+use crate::runtime::transport::{Inbound, Listener, Reply, Requests, Service, Transport};
 
 /// Dials the listener that it was made with.
 #[derive(Clone)]
@@ -77,3 +78,7 @@ async fn answer(service: &dyn Service, dial: Dial) {
     };
     select(hung_up, std::pin::pin!(relay)).await;
 }
+
+crate::model::opaque_debug!(LoopbackTransport);
+
+crate::model::opaque_debug!(LoopbackListener);

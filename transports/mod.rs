@@ -14,9 +14,13 @@ pub mod loopback;
 pub mod h2;
 #[cfg(sockets)]
 pub(crate) mod net;
+#[cfg(any(feature = "tonic", feature = "http"))]
+mod tokio;
 #[cfg(feature = "tonic")]
 pub mod tonic;
 
+#[cfg(any(feature = "tonic", feature = "http"))]
+pub use self::tokio::TokioClock;
 #[cfg(feature = "tls")]
 pub use net::tls::{ClientTls, ClientTlsFiles, ServerTls, ServerTlsFiles, TlsError};
 #[cfg(sockets)]

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::Secret;
+use crate::model::{Code, Secret, Status};
 use crate::queue::TokenHash;
-use crate::transport::{Code, Status};
 
 /// The credentials that an agent accepts. With none, it is open.
 #[derive(Clone, Debug, Default)]
@@ -17,6 +16,7 @@ pub struct Access {
 
 /// What a request needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Permission {
     /// To store records.
     Write,
@@ -26,6 +26,7 @@ pub enum Permission {
 
 /// Whose credential it was.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Principal {
     /// The agent is open.
     Anyone,
@@ -37,6 +38,7 @@ pub enum Principal {
 
 /// Why a request is refused. The client's fault; a retry cannot help.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum Denied {
     /// The credential is not known.
     #[error("the credential is wrong or missing")]

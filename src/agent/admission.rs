@@ -13,9 +13,8 @@ use std::fmt::Write;
 
 use bytes::Bytes;
 
-use crate::Name;
-use crate::queue::{Known, Standing, TokenHash};
-use crate::transport::{Code, Status};
+use crate::model::{Code, Name, Status};
+use crate::queue::{Known, SessionFacts, TokenHash};
 use crate::wire::{MAX_SESSION_ID_BYTES, MAX_SESSION_META_BYTES, QUEUE_KEY, ua, v1};
 
 const MIN_PROOF_BYTES: usize = 16;
@@ -81,9 +80,9 @@ impl Claim {
     /// The token that the session is bound to, if any, and the reply.
     pub(super) fn judge(
         self,
-        standing: Standing,
+        facts: SessionFacts,
     ) -> Result<(Option<TokenHash>, ua::Initialized), Status> {
-        let token = match standing.known {
+        let token = match facts.known {
             None if self.version == 0 => None,
             None if self.proof.len() >= MIN_PROOF_BYTES => Some(self.proof),
             None => Some(self.fresh_token),
@@ -94,7 +93,7 @@ impl Claim {
                     "the session id is bound to another client",
                 ));
             }
-            Some(_) if standing.call_open => {
+            Some(_) if facts.call_open => {
                 return Err(Status::unavailable("the session has a call open; try again"));
             }
             Some(_) => None,
@@ -103,7 +102,7 @@ impl Claim {
         let token = token.filter(|_| self.version > 0);
         let reply = ua::Initialized {
             session_id: self.id,
-            last_seq_no: standing.known.map_or(0, |known| known.last_seq_no),
+            last_seq_no: facts.known.map_or(0, |known| known.last_seq_no),
             protocol_version: token.as_ref().map(|_| self.version),
             session_binding_token: token.unwrap_or_default(),
             ..Default::default()

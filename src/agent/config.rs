@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::Access;
-use crate::Name;
+use super::access::Access;
+use crate::model::Name;
 use crate::queue::QueueConfig;
 
 /// The settings of an [`Agent`](super::Agent).

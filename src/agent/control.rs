@@ -3,13 +3,16 @@
 use bytes::Bytes;
 use futures::stream::{self, Stream};
 
+use super::access::Permission;
 use super::call::{check_history, decode, small_request};
-use super::{Agent, AgentError, Permission};
-use crate::Name;
-use crate::queue::{Poller, SeekTo};
-use crate::transport::{Code, Incoming, Status};
-use crate::wire::v1::{self, control_request::Command, seek::To};
-use crate::wire::{self};
+use super::error::AgentError;
+use super::handle::Agent;
+use crate::model::{Code, Name, Status};
+use crate::queue::{MAX_CHECKPOINT_BYTES, SeekTo};
+use crate::runtime::transport::Incoming;
+use crate::wire::v1::control_request::Command;
+use crate::wire::v1::seek::To;
+use crate::wire::{self, v1};
 
 /// An operator's commands, which leave a line in the log by whichever way they come.
 impl Agent {
@@ -30,24 +33,9 @@ impl Agent {
         consumer: &Name,
     ) -> Result<(), AgentError> {
         self.queue(queue).await?.delete_consumer(consumer).await?;
+        self.offers().remove(&(queue.clone(), consumer.clone()));
         tracing::info!(%queue, %consumer, "a consumer was deleted");
         Ok(())
-    }
-}
-
-/// A polling consumer's way in. The simulator uses it as the HTTP API does.
-#[doc(hidden)]
-impl Agent {
-    /// For a poll, which makes the consumer if need be. If it is cancelled, that may have happened.
-    pub async fn begin_poll(&self, queue: &Name, consumer: &Name) -> Result<Poller, AgentError> {
-        self.check_not_forwarded(queue, consumer)?;
-        Ok(self.queue(queue).await?.begin_poll(consumer).await?)
-    }
-
-    /// For a commit of what polls have returned.
-    pub async fn poller(&self, queue: &Name, consumer: &Name) -> Result<Poller, AgentError> {
-        self.check_not_forwarded(queue, consumer)?;
-        Ok(self.queue(queue).await?.poller(consumer)?)
     }
 }
 
@@ -74,9 +62,13 @@ async fn execute(
         Some(Command::Commit(commit)) => {
             let (queue_name, name) = (Name::new(&commit.queue)?, Name::new(&commit.consumer)?);
             let queue = agent.queue(&queue_name).await?;
-            agent.check_not_forwarded(&queue_name, &name)?;
+            agent.forwarders().check_free(&queue_name, &name)?;
             check_history(&queue, commit.seen)?;
-            queue.commit(&name, commit.lease.unwrap_or_default(), commit.position, None).await?;
+            if commit.checkpoint.as_ref().is_some_and(|bytes| bytes.len() > MAX_CHECKPOINT_BYTES) {
+                return Err(Status::invalid("a checkpoint has 448 bytes at most"));
+            }
+            let subscription = queue.resubscribe(&name, commit.lease.unwrap_or_default())?;
+            subscription.commit_below(commit.position, commit.checkpoint).await?;
             Ok(v1::ControlResponse::default())
         }
         Some(Command::Seek(seek)) => {

@@ -1,27 +1,25 @@
-//! The agent itself: start-up, routing of calls, and shutdown.
+//! The agent itself: start-up, its parts, and shutdown.
 
-use std::panic::AssertUnwindSafe;
-use std::path::{Path, PathBuf};
-use std::pin::pin;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures::future::{join_all, select};
-use futures::stream::{self, BoxStream, StreamExt};
+use futures::future::join_all;
 
-use super::call::Calls;
+use super::access::Access;
+use super::calls::Calls;
+use super::config::AgentConfig;
+use super::error::AgentError;
 use super::forwarders::Forwarders;
 use super::leases::LiveLeases;
+use super::offers::Offers;
 use super::queues::{Opening, Queues};
-use super::responses::{Items, Readers};
-use super::{Access, AgentConfig, control, intake, reading};
-use crate::Name;
-use crate::clock::{self, Clock};
+use super::responses::Readers;
+use crate::model::Name;
 use crate::queue::{AGENT_LOCK, DirEntry, DirLock, Queue, QueueError, Storage};
-use crate::sync::Lock;
-use crate::transport::{Code, Incoming, Reply, Service, Status};
-use crate::wire::{CONTROL_PATH, MAX_MESSAGE_BYTES, READ_PATH, SESSION_PATH};
+use crate::runtime::own::note_agent_here;
+use crate::runtime::{Clock, Lock, timeout};
+use crate::wire::MAX_MESSAGE_BYTES;
 
 /// How long a shutdown waits for clients to take their last answers.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
@@ -39,25 +37,8 @@ struct Inner {
     calls: Arc<Calls>,
     forwarders: Forwarders,
     leases: LiveLeases,
+    offers: Offers,
     readers: Arc<Readers>,
-}
-
-/// Why an agent did not start, or has no such queue.
-#[derive(Clone, Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum AgentError {
-    /// The data directory or a queue failed.
-    #[error(transparent)]
-    Queue(#[from] QueueError),
-    /// The operator's fault. Nothing in the directory was touched.
-    #[error("{dir} holds v-queue's files: choose another data directory, then run `ackline import {dir}`", dir = .0.display())]
-    VQueueDirectory(PathBuf),
-    /// Nothing has been sent to it yet.
-    #[error("there is no queue named {0}")]
-    UnknownQueue(Name),
-    /// A retry can help once the agent is back.
-    #[error("the agent is shutting down")]
-    Stopping,
 }
 
 impl Agent {
@@ -74,7 +55,7 @@ impl Agent {
         mut config: AgentConfig,
         clock: impl Clock,
     ) -> Result<Self, AgentError> {
-        crate::threads::own::note_agent_here();
+        note_agent_here();
         config.max_message_size = config.max_message_size.min(MAX_MESSAGE_BYTES);
         let (disk, dir) = (storage.clone(), config.data_directory.clone());
         let (dir_lock, names) = storage.unblock(move || Ok(claim(&disk, &dir))).await??;
@@ -88,6 +69,7 @@ impl Agent {
             calls: Arc::default(),
             forwarders: Forwarders::default(),
             leases: LiveLeases::default(),
+            offers: Offers::default(),
             readers: Arc::default(),
         })))
     }
@@ -133,20 +115,23 @@ impl Agent {
     /// If it is cancelled, calls still end, and the queues close when the agent is dropped.
     pub async fn shutdown(&self) {
         self.0.calls.stop();
-        let grace = clock::sleep_for(&*self.0.clock, SHUTDOWN_GRACE);
-        select(pin!(self.0.calls.all_ended()), pin!(grace)).await;
+        timeout(&*self.0.clock, SHUTDOWN_GRACE, self.0.calls.all_ended()).await;
         // Each queue logs its own failure, and none loses anything by it.
         let close = |opening: Opening| async { opening.await.ok()?.close().await.ok() };
         join_all(self.0.queues.openings().into_iter().map(close)).await;
         self.0.queues.unlock();
     }
 
-    pub(super) fn forwarder_board(&self) -> &Forwarders {
+    pub(crate) fn forwarders(&self) -> &Forwarders {
         &self.0.forwarders
     }
 
     pub(super) fn leases(&self) -> &LiveLeases {
         &self.0.leases
+    }
+
+    pub(super) fn offers(&self) -> &Offers {
+        &self.0.offers
     }
 
     pub(super) fn readers(&self) -> &Arc<Readers> {
@@ -175,38 +160,6 @@ impl Agent {
         }
         let opening = self.0.queues.get(name, create, self.0.clock.now())?;
         Ok(opening.await?)
-    }
-
-    fn reply(&self, messages: BoxStream<'static, Result<Bytes, Status>>) -> Reply {
-        let open = self.0.calls.begin();
-        let messages = AssertUnwindSafe(messages).catch_unwind().map(move |message| {
-            let _counted_until_dropped = &open;
-            message.unwrap_or_else(|_| {
-                Err(Status::new(Code::Internal, "the agent failed in this call"))
-            })
-        });
-        Reply { max_request_size: Some(self.max_message_size()), messages: messages.boxed() }
-    }
-}
-
-impl Service for Agent {
-    fn call(&self, path: &str, requests: Incoming) -> Reply {
-        self.reply(match path {
-            SESSION_PATH => intake::serve(self.clone(), requests).boxed(),
-            READ_PATH => reading::serve(self.clone(), requests, Items::Messages).boxed(),
-            CONTROL_PATH => control::serve(self.clone(), requests).boxed(),
-            _ => stream::iter([Err(Status::new(Code::Unimplemented, "there is no such method"))])
-                .boxed(),
-        })
-    }
-
-    fn call_for_body(&self, path: &str, requests: Incoming) -> Reply {
-        match path {
-            READ_PATH => {
-                self.reply(reading::serve(self.clone(), requests, Items::BodyParts).boxed())
-            }
-            _ => self.call(path, requests).into_body(),
-        }
     }
 }
 

@@ -8,15 +8,18 @@ use futures::future::BoxFuture;
 use futures::stream::{self, Stream};
 use futures::{FutureExt, StreamExt, TryFutureExt};
 
+use super::access::Permission;
 use super::admission::Applicant;
 use super::call::{check_size, small_request};
+use super::error::AgentError;
+use super::handle::Agent;
 use super::unread::{Responses, Watched};
-use super::{Agent, AgentError, Permission};
-use crate::clock::Alarm;
-use crate::queue::{Producer, QueueError, Room};
-use crate::transport::{Code, Inbound, Incoming, Status};
-use crate::wire::ua::{self, response::Response};
-use crate::wire::{self, Request};
+use crate::model::{Code, Status};
+use crate::queue::{Producer, QueueError, Reservation};
+use crate::runtime::Alarm;
+use crate::runtime::transport::{Inbound, Incoming};
+use crate::wire::ua::response::Response;
+use crate::wire::{self, Request, ua};
 
 /// While the client waits, the last ack is repeated this often to keep its watchdog quiet.
 const HEARTBEAT: Duration = Duration::from_secs(2);
@@ -31,9 +34,9 @@ const STEPS_PER_POLL: usize = 96;
 enum Step {
     Between,
     /// Nothing is read meanwhile, so flow control holds the client back.
-    Reserving(BoxFuture<'static, Room>, Option<Bytes>),
+    Reserving(BoxFuture<'static, Reservation>, Option<Bytes>),
     Receiving {
-        room: Room,
+        reservation: Reservation,
         stalled_beats: u32,
     },
     /// The call ends with this status, or `OK`, after its last ack.
@@ -59,8 +62,9 @@ pub(super) fn serve(agent: Agent, requests: Incoming) -> impl Stream<Item = Resu
     let calls = agent.calls().clone();
     async move {
         let (intake, reply) = calls.unless_stopping(admit(agent, requests)).await?;
-        Ok(stream::iter([Ok(respond(Response::Initialized(reply)))])
-            .chain(Watched::new(intake.agent.clone(), intake)))
+        let agent = intake.agent.clone();
+        let acks = Watched::new(agent.storage(), agent.clock(), intake);
+        Ok(stream::iter([Ok(respond(Response::Initialized(reply)))]).chain(acks))
     }
     .inspect_err(|status: &Status| tracing::debug!(%status, "a session was not admitted"))
     .try_flatten_stream()
@@ -79,7 +83,7 @@ async fn admit(agent: Agent, mut requests: Incoming) -> Result<(Intake, ua::Init
     let Applicant { queue, origin, claim } =
         Applicant::new(hello, agent.config().max_protocol_version, random)?;
     let queue = agent.create_queue(&queue).await?;
-    let (producer, mut reply) = queue.attach(origin, |standing| claim.judge(standing)).await??;
+    let (producer, mut reply) = queue.attach(origin, |facts| claim.judge(facts)).await??;
     reply.end = seen.map(|_| queue.point_at(u64::MAX));
     reply.diverged = seen.is_some_and(|seen| !queue.includes(seen));
     let (stopping, alarm) = (agent.stopping().boxed(), Alarm::new(agent.clock()));
@@ -154,31 +158,31 @@ impl Intake {
             Step::Between | Step::Receiving { .. } => {
                 ready!(self.requests.poll_next_unpin(cx)).transpose()?
             }
-            Step::Reserving(room, message) => {
-                let room = ready!(room.poll_unpin(cx));
+            Step::Reserving(reservation, message) => {
+                let reservation = ready!(reservation.poll_unpin(cx));
                 let message = message.take();
-                self.step = Step::Receiving { room, stalled_beats: 0 };
+                self.step = Step::Receiving { reservation, stalled_beats: 0 };
                 let Some(message) = message else { return Poll::Ready(Ok(())) };
                 Some(Inbound::Message(message))
             }
         };
         self.step = match (std::mem::replace(&mut self.step, Step::Between), inbound) {
             (_, None) => Step::Finishing(None),
-            (Step::Receiving { room, .. }, Some(Inbound::Arriving(_))) => {
-                Step::Receiving { room, stalled_beats: 0 }
+            (Step::Receiving { reservation, .. }, Some(Inbound::Arriving(_))) => {
+                Step::Receiving { reservation, stalled_beats: 0 }
             }
-            (Step::Receiving { room, .. }, Some(Inbound::Message(message))) => {
+            (Step::Receiving { reservation, .. }, Some(Inbound::Message(message))) => {
                 match Request::parse(&message).map_err(Status::invalid)? {
-                    Request::Data(batch) => self.producer.submit(batch, room),
+                    Request::Data(batch) => self.producer.submit(batch, reservation),
                     Request::Initialize(_) => Err(Status::invalid("a second Initialize"))?,
                 }
                 Step::Between
             }
             (_, Some(inbound)) => {
                 check_size(inbound.message_len(), self.agent.max_message_size())?;
-                let room = self.producer.reserve(inbound.message_len()).boxed();
+                let reservation = self.producer.reserve(inbound.message_len()).boxed();
                 Step::Reserving(
-                    room,
+                    reservation,
                     if let Inbound::Message(whole) = inbound { Some(whole) } else { None },
                 )
             }
@@ -192,8 +196,8 @@ impl Intake {
         }
         let due = *self.next_beat.get_or_insert_with(|| self.agent.clock().now() + HEARTBEAT);
         ready!(self.alarm.poll_until(due, cx));
-        if let Step::Receiving { room, stalled_beats } = &mut self.step {
-            room.step_aside();
+        if let Step::Receiving { reservation, stalled_beats } = &mut self.step {
+            reservation.move_to_slow_budget();
             *stalled_beats += 1;
             if *stalled_beats > MAX_STALLED_BEATS {
                 self.step = Step::Finishing(Some(Status::unavailable("a request stopped halfway")));

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
-use crate::sync::Lock;
+use crate::runtime::Lock;
 use crate::wire::v1::Lease;
 
 /// A hash, so that the time of a lookup says nothing about a lease.

@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 
-use super::{AgentConfig, AgentError};
-use crate::Name;
+use super::config::AgentConfig;
+use super::error::AgentError;
+use crate::model::Name;
 use crate::queue::{DirLock, Queue, QueueError, Storage};
-use crate::sync::Lock;
+use crate::runtime::Lock;
 
 const RETRY: Duration = Duration::from_secs(1);
 

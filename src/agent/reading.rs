@@ -4,12 +4,14 @@ use bytes::Bytes;
 use futures::stream::{self, Stream};
 use futures::{StreamExt, TryFutureExt};
 
+use super::access::Permission;
 use super::call::{check_history, decode, small_request};
+use super::error::AgentError;
+use super::handle::Agent;
 use super::responses::{Items, ReadResponses};
 use super::unread::Watched;
-use super::{Agent, AgentError, Permission};
-use crate::Name;
-use crate::transport::{Code, Incoming, Status};
+use crate::model::{Code, Name, Status};
+use crate::runtime::transport::Incoming;
 use crate::wire::v1;
 
 pub(super) fn serve(
@@ -35,32 +37,40 @@ pub(super) fn serve(
             return Err(changed("was replaced"));
         }
         check_history(&queue, request.seen)?;
-        let (opened, subscription) = match request.consumer.as_str() {
-            "" => queue.read(request.from),
+        let subscription = match request.consumer.as_str() {
+            "" => None,
             name => {
-                let (name, resumed) =
-                    (Name::new(name)?, request.resumes.and_then(|earlier| earlier.lease));
-                agent.check_not_forwarded(&queue_name, &name)?;
-                queue.read_as(&name, request.from, resumed).await?
+                let name = Name::new(name)?;
+                agent.forwarders().check_free(&queue_name, &name)?;
+                Some(match request.resumes.and_then(|earlier| earlier.lease) {
+                    Some(lease) => queue.resubscribe(&name, lease)?,
+                    None => queue.subscribe(&name).await?,
+                })
             }
         };
+        let feed = match &subscription {
+            Some(subscription) => subscription.feed(request.from)?,
+            None => queue.feed(request.from),
+        };
+        let opened = feed.opened;
         if request.resumes.is_some_and(|earlier| opened.start > opened.end.max(earlier.start)) {
             return Err(changed("lost its last records"));
         }
-
-        if let Some(lease) = opened.lease.filter(|_| request.committed > 0) {
-            // Else a consumer at the end of a full queue would hold it, with nothing left to commit.
-            queue.commit(&Name::new(&request.consumer)?, lease, request.committed, None).await?;
+        let end = Some(queue.point_at(opened.start));
+        let mut first = v1::ReadResponse { opened: Some(opened), end, ..Default::default() };
+        if let Some(subscription) = subscription {
+            if request.committed > 0 {
+                // Else a consumer at the end of a full queue would hold it, with nothing to commit.
+                subscription.commit_below(request.committed, None).await?;
+            }
+            (first.eras, first.checkpoint) = (queue.eras().stored(), subscription.checkpoint());
         }
 
         let live =
             opened.lease.map(|lease| agent.leases().hold(&request.queue, &request.consumer, lease));
-        let responses =
-            ReadResponses::new(subscription, agent.readers().clone(), items, opened.start);
-        let end = Some(queue.point_at(opened.start));
-        let first =
-            responses.encode(&v1::ReadResponse { opened: Some(opened), pieces: Vec::new(), end });
-        let rest = Watched::new(agent.clone(), responses).inspect(move |_| {
+        let responses = ReadResponses::new(feed, agent.readers().clone(), items);
+        let first = responses.encode(&first);
+        let rest = Watched::new(agent.storage(), agent.clock(), responses).inspect(move |_| {
             let _until_the_stream_ends = &live;
         });
         let stopped = stream::iter([Err(AgentError::Stopping.into())]);

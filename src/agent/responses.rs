@@ -12,10 +12,11 @@ use futures::StreamExt;
 use prost::Message;
 
 use super::unread::Responses;
-use crate::buffers::Pool;
-use crate::queue::{Fetched, Permit, PieceStream, ReadBudget, Subscription};
-use crate::transport::Status;
-use crate::wire::{GRPC_PREFIX_BYTES, grpc_prefix, v1};
+use crate::model::Status;
+use crate::queue::{Feed, Fetched, Permit, PieceStream, ReadBudget};
+use crate::runtime::Pool;
+use crate::runtime::transport::{GRPC_PREFIX_BYTES, grpc_prefix};
+use crate::wire::v1;
 
 /// A stalled reader keeps its memory this long if nobody else needs it.
 const MAX_UNREAD: Duration = Duration::from_secs(5);
@@ -40,7 +41,7 @@ pub(super) enum Items {
 }
 
 pub(super) struct ReadResponses {
-    subscription: Subscription,
+    feed: Feed,
     readers: Arc<Readers>,
     items: Items,
     /// The first offset that is in no message that has been handed over whole.
@@ -62,13 +63,9 @@ struct Begun {
 }
 
 impl ReadResponses {
-    pub(super) fn new(
-        subscription: Subscription,
-        readers: Arc<Readers>,
-        items: Items,
-        position: u64,
-    ) -> Self {
-        Self { subscription, readers, items, position, begun: None, pieces: None, rest: None }
+    pub(super) fn new(feed: Feed, readers: Arc<Readers>, items: Items) -> Self {
+        let position = feed.opened.start;
+        Self { feed, readers, items, position, begun: None, pieces: None, rest: None }
     }
 
     /// A response as the transport takes it.
@@ -90,13 +87,14 @@ impl ReadResponses {
         let pieces = self.pieces.get_or_insert_with(|| {
             let (first_end, budget) =
                 (self.begun.map(|begun| begun.end), self.readers.budget.clone());
-            self.subscription.pieces(self.position, first_end, Some(budget))
+            self.feed.pieces(self.position, first_end, Some(budget))
         });
         let fetched = ready!(pieces.poll_next_unpin(cx));
         let Fetched { pieces, end, memory } =
             fetched.ok_or_else(|| Status::unavailable("the stream has ended"))??;
-        let point = self.subscription.queue().point_at(end);
-        let mut message = self.encode(&v1::ReadResponse { opened: None, pieces, end: Some(point) });
+        let point = self.feed.queue.point_at(end);
+        let mut message =
+            self.encode(&v1::ReadResponse { pieces, end: Some(point), ..Default::default() });
         let begun = self.begun.unwrap_or(Begun { end, len: message.len(), handed_over: 0 });
         if (begun.end, begun.len) != (end, message.len()) {
             // The client reconnects, and gets the gap.

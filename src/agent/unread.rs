@@ -9,11 +9,9 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures::Stream;
 
-use super::Agent;
-use crate::Clock;
+use crate::model::Status;
 use crate::queue::Storage;
-use crate::sync::Lock;
-use crate::transport::Status;
+use crate::runtime::{Clock, Lock};
 
 /// The responses of a call that may hold what others need.
 pub(super) trait Responses: Send + 'static {
@@ -29,7 +27,8 @@ pub(super) trait Responses: Send + 'static {
 }
 
 pub(super) struct Watched<R> {
-    agent: Agent,
+    storage: Storage,
+    clock: Arc<dyn Clock>,
     state: Arc<Lock<State<R>>>,
 }
 
@@ -41,9 +40,9 @@ struct State<R> {
 }
 
 impl<R: Responses> Watched<R> {
-    pub(super) fn new(agent: Agent, responses: R) -> Self {
+    pub(super) fn new(storage: &Storage, clock: &Arc<dyn Clock>, responses: R) -> Self {
         let state = State { responses, unread_since: None, is_check_booked: false };
-        Self { agent, state: Arc::new(Lock::new(state)) }
+        Self { storage: storage.clone(), clock: clock.clone(), state: Arc::new(Lock::new(state)) }
     }
 }
 
@@ -53,10 +52,10 @@ impl<R: Responses> Stream for Watched<R> {
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let mut state = self.state.lock();
         let response = state.responses.poll_response(cx);
-        let clock = self.agent.clock();
+        let clock = &self.clock;
         state.unread_since =
             (response.is_ready() && state.responses.holds_resources()).then(|| clock.now());
-        book_check(self.agent.storage(), clock, &self.state, &mut state);
+        book_check(&self.storage, clock, &self.state, &mut state);
         response
     }
 }

@@ -2,12 +2,20 @@
 
 use std::env::{self, VarError};
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::runtime::Stack;
-use crate::agent::Denied;
-use crate::transport::Transport;
+use clap::builder::PossibleValue;
+
+use super::tls::ClientFlags;
+use crate::client::Client;
+use crate::config::Stack;
+use crate::input::Target;
+use crate::model::{Code, Secret, Status};
+use crate::queue::ReadError;
+use crate::runtime::transport::Transport;
+use crate::session::SendError;
 use crate::transports::Address;
-use crate::{Client, Secret};
+use crate::transports::net::diagnosis::Remedy;
 
 pub(super) const SECRET_VARIABLE: &str = "ACKLINE_SECRET";
 
@@ -20,12 +28,23 @@ pub(super) struct Connect {
     #[arg(long = "transport", value_name = "NAME", value_enum, default_value_t)]
     pub(super) stack: Stack,
     #[command(flatten)]
-    tls: super::tls::ClientOptions,
+    tls: ClientFlags,
 }
 
 impl Connect {
-    pub(super) fn transport(&self) -> anyhow::Result<Arc<dyn Transport>> {
-        Ok(self.stack.transport(self.agent.clone(), self.tls.load()?))
+    fn transport(&self) -> anyhow::Result<Arc<dyn Transport>> {
+        Ok(self.stack.transport(self.agent.clone(), self.tls.options().load()?))
+    }
+
+    pub(super) fn target(&self, timeout: Option<Duration>) -> anyhow::Result<Target> {
+        let (name, clock) = (self.agent.to_string(), self.stack.clock());
+        Ok(Target {
+            name,
+            transport: self.transport()?,
+            clock,
+            secret: secret_from_environment()?,
+            timeout,
+        })
     }
 
     pub(super) fn client(&self) -> anyhow::Result<Client> {
@@ -43,10 +62,33 @@ pub(super) fn secret_from_environment() -> anyhow::Result<Option<Secret>> {
     }
 }
 
-/// What to add to an error in which the agent refuses the credential.
-pub(super) fn credential_hint(error: &str) -> String {
-    let is_about_it = [Denied::Unauthenticated, Denied::WriteOnly]
-        .iter()
-        .any(|denied| error.contains(&denied.to_string()));
-    if is_about_it { format!("; set it in {SECRET_VARIABLE}") } else { String::new() }
+/// Names the flag or the variable that may mend a refusal.
+pub(super) fn hint(error: &anyhow::Error) -> String {
+    let status = match (error.downcast_ref(), error.downcast_ref()) {
+        (Some(ReadError::Agent(status)), _) | (_, Some(SendError::Refused(status))) => Some(status),
+        _ => error.downcast_ref::<Status>(),
+    };
+    match status.map(|status| (status.attachment(), status.code())) {
+        Some((Some(Remedy::UseTls), _)) => "; see --tls and --tls-ca".into(),
+        Some((Some(Remedy::Authority), _)) => "; see --tls-ca".into(),
+        Some((Some(Remedy::ServerName), _)) => "; see --tls-name".into(),
+        Some((Some(Remedy::ClientCertificate), _)) => "; see --tls-cert".into(),
+        Some((None, Code::Unauthenticated | Code::PermissionDenied)) => {
+            format!("; set it in {SECRET_VARIABLE}")
+        }
+        _ => String::new(),
+    }
+}
+
+impl clap::ValueEnum for Stack {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::Tonic, Self::H2]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(match self {
+            Self::Tonic => PossibleValue::new("tonic").help("tonic on tokio"),
+            Self::H2 => PossibleValue::new("h2").help("h2 on smol"),
+        })
+    }
 }

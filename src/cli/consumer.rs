@@ -6,7 +6,7 @@ use anyhow::Context;
 
 use super::connect::Connect;
 use super::logging;
-use crate::Name;
+use crate::model::Name;
 use crate::queue::SeekTo;
 
 #[derive(clap::Args)]
@@ -51,7 +51,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let failed =
         |verb| format!("cannot {verb} consumer {name} of queue {queue} on {}", connect.agent);
     let outcome = connect.stack.block_on(async {
-        Ok(match args.action {
+        anyhow::Ok(match args.action {
             Action::Seek { to, .. } => {
                 let moved = client.seek_consumer(queue, name, to).await;
                 format!("is at offset {}", moved.with_context(|| failed("move"))?)
@@ -61,7 +61,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
                 "is deleted".into()
             }
         })
-    })?;
+    })??;
     logging::say(format_args!("consumer {name} of queue {queue} {outcome}"));
     Ok(ExitCode::SUCCESS)
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use crate::queue::{OsFileSystem, Storage};
-use crate::{Job, Threads, Workers};
+use crate::runtime::{Job, Threads, Workers};
 
 /// Longer than the HTTP API keeps a reader warm.
 const QUIET: Duration = Duration::from_millis(1200);

@@ -1,19 +1,16 @@
 //! The command line. Data goes to standard output; logs and progress go to standard error.
 
 mod agent;
-mod config;
 mod connect;
 mod consumer;
-mod descriptors;
-mod forward;
-mod http;
 mod import;
 mod logging;
 mod memory;
 mod read;
-mod runtime;
 mod send;
+mod signals;
 mod status;
+mod terminal;
 mod tls;
 mod verify;
 
@@ -75,8 +72,7 @@ pub fn main() -> ExitCode {
         Command::Completions { shell } => print_completions(shell),
     };
     outcome.unwrap_or_else(|error| {
-        let error = format!("{error:#}");
-        logging::say(format_args!("error: {error}{}", connect::credential_hint(&error)));
+        logging::say(format_args!("error: {error:#}{}", connect::hint(&error)));
         ExitCode::FAILURE
     })
 }

@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 
 use super::connect::Connect;
 use super::logging;
-use crate::status::AgentStatus;
+use crate::model::status::AgentStatus;
 
 /// More would push the consumers off the screen.
 const SESSIONS_PER_QUEUE: usize = 10;
@@ -29,7 +29,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let status = connect.stack.block_on(async {
         let status = connect.client()?.status().await;
         status.with_context(|| format!("cannot get the status of {}", connect.agent))
-    })?;
+    })??;
     let text = if json { serde_json::to_string_pretty(&status)? + "\n" } else { report(&status) };
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(ExitCode::FAILURE),

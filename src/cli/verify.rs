@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 
-use crate::Name;
+use crate::model::Name;
 use crate::queue::{Finding, QueueError, Storage, verify};
 
 #[derive(clap::Args)]

@@ -1,17 +1,17 @@
 //! What a forwarder asks of the far side.
 
-use std::fmt::Display;
+use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 
-use super::Source;
-use crate::Entry;
-use crate::transport::Status;
+use super::failure::Failure;
+use super::source::Source;
+use crate::model::Entry;
 
-/// Somewhere to forward to.
+/// Somewhere to forward to. `docs/examples/destination.rs` is a whole one.
 ///
-/// The forwarder calls `open`, then `deliver` and `idle` as records come and go. After a failure
-/// or a cancelled `open` or `deliver`, it calls `close` and starts over.
+/// The forwarder calls `open`, then `deliver` and `idle` as records come and go. After a failure,
+/// unless it is [throttled](Failure::throttled), or a cancelled `open` or `deliver`, it calls `close` and starts over.
 #[async_trait]
 pub trait Destination: Send + 'static {
     /// Where this is, for `status` and the log, with no credential in it.
@@ -51,22 +51,21 @@ pub struct Standing {
 
 /// What became of the entries that a [`Destination`] was offered.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Delivery {
     /// The far side has this many of the first ones: at least one, and no more than were offered.
     Stored(usize),
     /// It can never take the first one, for this reason. No later one has been sent: the far side
     /// must not get past a record that is not yet in the dead-letter queue.
     Rejected(String),
-}
-
-/// Why forwarding pauses. Nothing is dropped, and the forwarder tries again.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Failure(String);
-
-impl Failure {
-    /// The far side's text ends up in logs, so it is cut and cleaned as a [`Status`]'s is.
-    pub fn new(cause: impl Display) -> Self {
-        Self(Status::unavailable(cause).message().to_owned())
-    }
+    /// It has answered for the first `count` at once, and has all of them but the rejected.
+    ///
+    /// Those reach the dead-letter queue only after this, so a crash must bring them back: a
+    /// destination that gives this answer reports no [`Standing::start`] beyond a rejected entry.
+    Mixed {
+        /// At least one, and no more than were offered.
+        count: usize,
+        /// The index of each entry that it can never take, and the reason.
+        rejected: BTreeMap<usize, String>,
+    },
 }

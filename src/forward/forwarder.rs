@@ -1,20 +1,29 @@
 //! The loop: read a batch, deliver it, and commit it while the next one is on its way.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::future::{Either, join, select};
 use futures::{FutureExt, StreamExt};
 
-use super::source::Health;
-use super::{Delivery, Destination, Failure, Source, dead_letter};
-use crate::agent::{Agent, ForwarderStats};
-use crate::clock::{Backoff, sleep_for};
-use crate::queue::{MAX_CHECKPOINT_BYTES, SeekTo};
-use crate::{Committer, Entry, Name, ReadError, Reader};
+use super::config::ForwardConfig;
+use super::dead_letter;
+use super::destination::{Delivery, Destination};
+use super::failure::{Failure, FailureKind};
+use super::health::Health;
+use super::source::Source;
+use super::upstream::{Subscribed, Upstream};
+use crate::agent::Agent;
+use crate::client::Client;
+use crate::model::Entry;
+use crate::model::status::ForwarderStatus;
+use crate::queue::{Committer, MAX_CHECKPOINT_BYTES, Queue, ReadError, Reader};
+use crate::runtime::{Backoff, Lock, sleep_for};
 
 const BATCH_ENTRIES: usize = 32_768;
 const BATCH_BYTES: usize = 8 << 20;
@@ -22,23 +31,11 @@ const BATCH_BYTES: usize = 8 << 20;
 const COMMIT_INTERVAL: Duration = Duration::from_millis(50);
 const MAX_OWN_CHECKPOINT_BYTES: usize = 256;
 const _: () = assert!(MAX_OWN_CHECKPOINT_BYTES + size_of::<u32>() <= MAX_CHECKPOINT_BYTES);
-const DEAD_LETTER_SUFFIX: &str = "-dead-letters";
-
-/// What a [`Forwarder`] reads, and as whom.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ForwardConfig {
-    /// The queue to forward, which is made if need be.
-    pub queue: Name,
-    /// The consumer to read as. To the far side, another name is another forwarder.
-    pub consumer: Name,
-    /// Where records go that the far side can never take. It must not be `queue`.
-    pub dead_letter_queue: Name,
-}
-
-/// Forwards one of an agent's queues, and shows up in [`Agent::forwarders`].
+/// Forwards one queue to one destination.
 #[must_use = "a forwarder does nothing unless it is run"]
+#[derive(Debug)]
 pub struct Forwarder<D> {
-    agent: Agent,
+    upstream: Upstream,
     config: ForwardConfig,
     destination: D,
     health: Health,
@@ -61,33 +58,62 @@ struct Progress {
     commit_due: Instant,
 }
 
-impl ForwardConfig {
-    /// Dead letters go to `<queue>-dead-letters`, of which a long queue name loses its end.
-    pub fn new(queue: Name, consumer: Name) -> Self {
-        let name = format!("{queue:.115}{DEAD_LETTER_SUFFIX}");
-        Self { dead_letter_queue: Name::new(name).unwrap_or_default(), queue, consumer }
-    }
-}
-
 impl<D: Destination> Forwarder<D> {
-    /// A forwarder that waits on the agent's clock.
+    /// For one of an agent's queues. It shows in the agent's status, and ends with the agent.
     pub fn new(agent: &Agent, config: ForwardConfig, destination: D) -> Self {
-        let health = Health(agent.report_forwarder(ForwarderStats {
-            queue: config.queue.clone(),
-            consumer: config.consumer.clone(),
-            destination: destination.describe(),
-            ..ForwarderStats::default()
-        }));
-        let backoff = Backoff::standard(&**agent.clock());
-        Self { agent: agent.clone(), config, destination, health, backoff, unsent_from: None }
+        let forwarder = Self::of(Upstream::Agent(agent.clone()), config, destination);
+        agent.forwarders().add(&forwarder.health.0);
+        forwarder
     }
 
-    /// Forwards until the agent shuts down, through any failure.
+    /// For a queue with no agent. It ends when `queue` is closed. The names of queues in `config`
+    /// serve only the destination and the log.
+    pub fn on_queue(
+        queue: &Queue,
+        dead_letters: &Queue,
+        config: ForwardConfig,
+        destination: D,
+    ) -> Self {
+        let (queue, dead_letters) = (queue.clone(), dead_letters.clone());
+        Self::of(Upstream::Bare { queue, dead_letters }, config, destination)
+    }
+
+    /// For a queue of the agent that `client` reaches, where its dead letters go too. To that
+    /// agent it is a consumer like any other.
+    pub fn remote(client: &Client, config: ForwardConfig, destination: D) -> Self {
+        Self::of(Upstream::Remote(client.clone()), config, destination)
+    }
+
+    /// A way to see how it does while it runs.
+    pub fn health(&self) -> Health {
+        self.health.clone()
+    }
+
+    /// Forwards through any failure.
     ///
     /// Cancelling it loses nothing: the next one goes on from where the far side stands.
     pub async fn run(mut self) {
-        let stopping = self.agent.stopping();
-        select(pin!(stopping), pin!(self.keep_trying())).await;
+        select(pin!(self.upstream.clone().ended()), pin!(self.keep_trying())).await;
+    }
+
+    fn of(upstream: Upstream, config: ForwardConfig, destination: D) -> Self {
+        let health = Health(Arc::new(Lock::new(ForwarderStatus {
+            queue: config.queue.to_string(),
+            consumer: config.consumer.to_string(),
+            destination: destination.describe(),
+            ..ForwarderStatus::default()
+        })));
+        let backoff = Backoff::standard(&*upstream.clock());
+        Self { upstream, config, destination, health, backoff, unsent_from: None }
+    }
+
+    async fn pause(&mut self, failure: &Failure) {
+        self.health.pause(failure);
+        if failure.kind() == FailureKind::Refused {
+            self.backoff.slow_down();
+        }
+        let delay = self.backoff.next_delay().max(failure.delay().unwrap_or_default());
+        sleep_for(&*self.upstream.clock(), delay).await;
     }
 
     async fn keep_trying(&mut self) -> Infallible {
@@ -98,37 +124,40 @@ impl<D: Destination> Forwarder<D> {
                 attempt.unwrap_or_else(|_| Err(Failure::new("the destination panicked").into()));
             let _ = std::panic::catch_unwind(AssertUnwindSafe(|| self.destination.close()));
             match cause {
-                Break::Failed(failure) => self.health.pause(&failure),
-                Break::Moved => tracing::warn!(
-                    queue = %self.config.queue,
-                    consumer = %self.config.consumer,
-                    "a forwarder's consumer was moved or deleted; it is opened again"
-                ),
+                Break::Failed(failure) => self.pause(&failure).await,
+                Break::Moved => {
+                    tracing::warn!(
+                        queue = %self.config.queue,
+                        consumer = %self.config.consumer,
+                        "a forwarder's consumer was moved or deleted; it is opened again"
+                    );
+                    sleep_for(&*self.upstream.clock(), self.backoff.next_delay()).await;
+                }
             }
-            sleep_for(&**self.agent.clock(), self.backoff.next_delay()).await;
         }
     }
 
     async fn attempt(&mut self) -> Result<Infallible, Break> {
-        let queue = self.agent.create_queue(&self.config.queue).await.map_err(Failure::new)?;
-        let (mut reader, committer) = queue.consumer(&self.config.consumer).await?.into_parts();
-        let unsent_from = *self.unsent_from.get_or_insert(reader.end_at_open());
+        let Subscribed { consumer, eras, checkpoint, local } =
+            self.upstream.subscribe(&self.config).await?;
+        let (mut reader, committer) = consumer.into_parts();
+        let end_at_open = reader.end_at_open();
+        let known_end = || local.as_ref().map_or(end_at_open, Queue::end);
+        let unsent_from = *self.unsent_from.get_or_insert(end_at_open);
+        let checkpoint =
+            checkpoint.slice_ref(checkpoint.strip_prefix(&self.tag()).unwrap_or_default());
         let (config, health) = (self.config.clone(), self.health.clone());
-        let stored = queue.checkpoint(&self.config.consumer);
-        let checkpoint = stored.slice_ref(stored.strip_prefix(&self.tag()).unwrap_or_default());
-        let source =
-            Source::new(&queue, config, health, reader.position(), unsent_from, checkpoint);
+        let source = Source::new((&reader, eras, checkpoint), config, health, unsent_from);
         let far = self.destination.open(&source).await?;
-        if far.start > queue.end() {
+        if far.start > known_end() {
             Err(Failure::new(format_args!(
                 "the destination claims all before offset {}, and the queue ends at {}",
                 far.start,
-                queue.end()
+                known_end()
             )))?;
         }
         if far.has_lost && far.start < reader.position() {
-            let back = queue.seek_consumer(&self.config.consumer, SeekTo::Offset(far.start));
-            back.await.map_err(Failure::new)?;
+            self.upstream.seek(&self.config, far.start).await?;
             Err(Failure::new(format_args!(
                 "the far side has lost records that it acknowledged: going back to offset {}",
                 far.start
@@ -143,13 +172,13 @@ impl<D: Destination> Forwarder<D> {
                  a new `consumer` name sends them again"
             );
         }
-        let commit_due = self.agent.clock().now();
+        let commit_due = self.upstream.clock().now();
         // Stored at once, since the far side may lose its records before another one comes.
         let uncommitted = Some((reader.position(), self.checkpoint()?));
         let mut progress = Progress { committer, uncommitted, commit_due };
         loop {
             let mut batch = Vec::new();
-            if reader.position() >= queue.end() {
+            if reader.position() >= known_end() {
                 progress.commit().await?;
                 self.health.resume();
                 match select(reader.next(), self.destination.idle()).await {
@@ -157,7 +186,7 @@ impl<D: Destination> Forwarder<D> {
                     Either::Right((failure, _)) => Err(failure)?,
                 }
             }
-            fill(&mut batch, &mut reader, queue.end()).await?;
+            fill(&mut batch, &mut reader, known_end()).await?;
             let known = batch.partition_point(|entry| entry.offset() < far.start);
             progress.settle(&batch[..known], self.checkpoint()?);
             if let Some(Entry::Gap(gap)) = batch.get_mut(known) {
@@ -178,28 +207,34 @@ impl<D: Destination> Forwarder<D> {
     ) -> Result<(), Break> {
         let Some(last) = entries.last() else { return Ok(progress.commit().await?) };
         self.unsent_from = self.unsent_from.max(Some(last.offset() + 1));
-        while let Some(first) = entries.first() {
-            let commit = progress.commit_if_due(self.agent.clock().now());
+        while !entries.is_empty() {
+            let commit = progress.commit_if_due(self.upstream.clock().now());
             let (committed, delivery) = join(commit, self.destination.deliver(entries)).await;
             committed?;
-            let count = match (delivery?, first) {
-                (Delivery::Stored(count), _) if !(1..=entries.len()).contains(&count) => {
-                    let offered = entries.len();
-                    Err(Failure::new(format_args!(
-                        "the destination claims {count} of {offered} entries"
-                    )))?
+            let (count, rejected) = match delivery {
+                Ok(Delivery::Stored(count)) => (count, BTreeMap::new()),
+                Ok(Delivery::Rejected(reason)) => (1, BTreeMap::from([(0, reason)])),
+                Ok(Delivery::Mixed { count, rejected }) => (count, rejected),
+                Err(failure) if failure.kind() == FailureKind::Throttled => {
+                    progress.commit().await?;
+                    self.pause(&failure).await;
+                    continue;
                 }
-                (Delivery::Stored(count), _) => {
-                    self.health.0.update(|stats| stats.forwarded += count as u64);
-                    count
-                }
-                (Delivery::Rejected(reason), entry) => {
-                    let record = entry.stored().ok_or_else(|| Failure::new(&reason))?;
-                    dead_letter::store(&self.agent, source, record, &reason).await?;
-                    1
-                }
+                Err(failure) => Err(failure)?,
             };
+            let offered = entries.len();
+            if !(1..=offered).contains(&count) || rejected.range(count..).next().is_some() {
+                Err(Failure::new(format_args!(
+                    "the destination claims {count} of {offered} entries"
+                )))?;
+            }
             let (settled, rest) = entries.split_at(count);
+            for (&index, reason) in &rejected {
+                let record = settled[index].stored().ok_or_else(|| Failure::new(reason))?;
+                dead_letter::store(&self.upstream, &self.config, source, record, reason).await?;
+                self.health.0.lock().dead_lettered += 1;
+            }
+            self.health.0.lock().forwarded += (count - rejected.len()) as u64;
             progress.settle(settled, self.checkpoint()?);
             entries = rest;
             self.backoff.reset();
@@ -262,11 +297,16 @@ impl From<ReadError> for Break {
     }
 }
 
-/// Waits for the disk, but never for a record that is not there yet.
+/// Waits for the disk, but never for a record past `end`, which may not be there yet.
 async fn fill(batch: &mut Vec<Entry>, reader: &mut Reader, end: u64) -> Result<(), Break> {
     let mut bytes = 0;
-    while reader.position() < end && batch.len() < BATCH_ENTRIES && bytes < BATCH_BYTES {
-        let entry = reader.next().await.ok_or(Break::Moved)??;
+    while batch.len() < BATCH_ENTRIES && bytes < BATCH_BYTES {
+        let next = match reader.position() < end {
+            true => Some(reader.next().await),
+            false => reader.next().now_or_never(),
+        };
+        let Some(next) = next else { break };
+        let entry = next.ok_or(Break::Moved)??;
         if let Some(record) = entry.stored() {
             let labels = record.meta().map(|(key, value)| key.len() + value.len());
             bytes += record.payload().len() + labels.sum::<usize>();

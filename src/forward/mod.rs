@@ -28,13 +28,20 @@
 #[cfg(feature = "nats")]
 pub mod nats;
 
+mod agent;
+mod config;
 mod dead_letter;
 mod destination;
+mod failure;
 mod forwarder;
+mod health;
 mod source;
-mod to_agent;
+mod upstream;
 
-pub use destination::{Delivery, Destination, Failure, Standing};
-pub use forwarder::{ForwardConfig, Forwarder};
+pub use agent::ToAgent;
+pub use config::ForwardConfig;
+pub use destination::{Delivery, Destination, Standing};
+pub use failure::{Failure, FailureKind};
+pub use forwarder::Forwarder;
+pub use health::Health;
 pub use source::Source;
-pub use to_agent::ToAgent;

@@ -1,14 +1,16 @@
-//! Who a forwarder is to the far side, and how it is doing.
+//! Who a forwarder is to the far side.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
-use super::{Failure, ForwardConfig};
-use crate::agent::ForwarderReport;
-use crate::queue::Eras;
-use crate::{InvalidTicket, Name, Queue, Ticket};
+use super::config::ForwardConfig;
+use super::failure::Failure;
+use super::health::Health;
+use crate::model::Name;
+use crate::queue::{Eras, Reader};
+use crate::session::Ticket;
 
 /// The queue and the forwarder that a [`Destination`](super::Destination) is opened for.
 ///
@@ -16,36 +18,45 @@ use crate::{InvalidTicket, Name, Queue, Ticket};
 /// the ones that are published do not give a ticket's proof away.
 #[derive(Clone)]
 pub struct Source {
-    pub(super) config: ForwardConfig,
-    /// The first offset that is not committed.
-    pub(super) position: u64,
+    config: ForwardConfig,
+    position: u64,
     checkpoint: Bytes,
-    pub(super) health: Health,
-    pub(super) eras: Eras,
+    health: Health,
+    eras: Eras,
     /// One for each era.
     identities: Arc<[String]>,
     queue_id: u64,
     in_doubt: bool,
 }
 
-/// Tells the log and `status` of each change.
-#[derive(Clone)]
-pub(super) struct Health(pub(super) ForwarderReport);
-
 impl Source {
     /// No offset from `unsent_from` on has ever been sent.
     pub(super) fn new(
-        queue: &Queue,
+        (reader, eras, checkpoint): (&Reader, Eras, Bytes),
         config: ForwardConfig,
         health: Health,
-        position: u64,
         unsent_from: u64,
-        checkpoint: Bytes,
     ) -> Self {
-        let (queue_id, eras, consumer) = (queue.id(), queue.eras().clone(), &config.consumer);
-        let identities = eras.all().iter().map(|era| derive("era", era.id, consumer.as_str()));
-        let (identities, in_doubt) = (identities.collect(), position < unsent_from);
+        let (queue_id, position) = (reader.queue_id(), reader.position());
+        let identity = |id| format!("{:032x}", derive("era", id, config.consumer.as_str()));
+        let identities = eras.all().iter().map(|era| identity(era.id)).collect();
+        let in_doubt = position < unsent_from;
         Self { config, position, checkpoint, health, eras, identities, queue_id, in_doubt }
+    }
+
+    /// The first offset that was not committed when the destination was opened.
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// The first offset of each era, rising from 0. [`Self::identity_at`] changes at these.
+    pub fn era_starts(&self) -> impl DoubleEndedIterator<Item = u64> {
+        self.eras.all().iter().map(|era| era.first_offset)
+    }
+
+    /// A ticket whose id is [`Self::identity_at`], for a session that carries that era's entries.
+    pub fn ticket_at(&self, offset: u64) -> Ticket {
+        Ticket::named(self.identity_at(offset).into(), self.proof_at(offset))
     }
 
     /// The queue's name.
@@ -55,12 +66,12 @@ impl Source {
 
     /// 16 hex digits that tell this queue from all others but copies of it, of the same name too.
     pub fn queue_identity(&self) -> String {
-        format!("{:.16}", derive("queue", self.queue_id, ""))
+        format!("{:016x}", derive("queue", self.queue_id, "") >> 64)
     }
 
     /// 32 hex digits that tell this forwarder from all others but those of the queue's copies.
     pub fn identity(&self) -> String {
-        derive("forwarder", self.queue_id, self.config.consumer.as_str())
+        format!("{:032x}", derive("forwarder", self.queue_id, self.config.consumer.as_str()))
     }
 
     /// 32 hex digits that, with the offset, name one entry to the far side. They are new each time
@@ -91,40 +102,21 @@ impl Source {
         self.health.resume();
     }
 
-    pub(super) fn warn(&self, text: &str) {
+    /// Logs something that an operator should know, with the forwarder's names.
+    pub fn warn(&self, text: &str) {
         tracing::warn!(queue = %self.queue(), consumer = %self.config.consumer, "{text}");
     }
 
-    pub(super) fn ticket_at(&self, offset: u64) -> Result<Ticket, InvalidTicket> {
+    pub(super) fn proof_at(&self, offset: u64) -> u128 {
         let era = self.eras.all()[self.eras.index_at(offset)];
-        let proof = derive("proof", era.id, self.config.consumer.as_str());
-        format!("ticket1:{}:{proof}", self.identity_at(offset)).parse()
+        derive("proof", era.id, self.config.consumer.as_str())
     }
 }
+
+crate::model::opaque_debug!(Source);
 
 /// Far sides store what this gives, so it never changes.
-fn derive(purpose: &str, id: u64, consumer: &str) -> String {
+fn derive(purpose: &str, id: u64, consumer: &str) -> u128 {
     let input = format!("ackline forward 1 {purpose} {id:016x} {consumer}");
-    Sha256::digest(input).iter().take(16).map(|byte| format!("{byte:02x}")).collect()
-}
-
-impl Health {
-    pub(super) fn pause(&self, failure: &Failure) {
-        let news = self.0.update(|stats| {
-            let earlier = stats.last_error.replace(failure.to_string());
-            let is_news = !stats.paused || earlier != stats.last_error;
-            (stats.paused, stats.errors) = (true, stats.errors + 1);
-            is_news.then(|| stats.clone())
-        });
-        if let Some(stats) = news {
-            tracing::warn!(queue = %stats.queue, to = stats.destination, "forwarding pauses: {failure}");
-        }
-    }
-
-    pub(super) fn resume(&self) {
-        let news = self.0.update(|stats| std::mem::take(&mut stats.paused).then(|| stats.clone()));
-        if let Some(stats) = news {
-            tracing::info!(queue = %stats.queue, to = stats.destination, "forwarding goes on");
-        }
-    }
+    bytes::Buf::get_u128(&mut Sha256::digest(input).as_slice())
 }

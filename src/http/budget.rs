@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::timeout;
 
 use super::error::ApiError;
-use crate::Name;
-use crate::sync::Lock;
+use crate::model::Name;
+use crate::runtime::{Lock, timeout};
+use crate::transports::TokioClock;
 
 /// Longer than a stalled client can hold memory.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -52,7 +52,7 @@ impl Budget {
     /// What is above the whole budget gets all of it.
     pub(super) async fn take(&self, amount: usize) -> Result<Grant, ApiError> {
         let grant = self.free.clone().acquire_many_owned(amount.min(self.total) as u32);
-        let grant = timeout(PATIENCE, grant).await.ok().and_then(Result::ok);
+        let grant = timeout(&TokioClock, PATIENCE, grant).await.and_then(Result::ok);
         grant.ok_or_else(|| ApiError::unavailable("the agent is busy with other requests"))
     }
 

@@ -11,19 +11,16 @@ use hyper::server::conn::http1::Builder;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::time::timeout;
 use tower::Layer;
 
+use super::api::Api;
 use super::hang_up::Lookahead;
-use super::request::unless;
-use super::routes::Api;
-use crate::Sleep;
-use crate::transports::Io;
+use super::request::STALL_TIMEOUT;
+use crate::runtime::{Sleep, timeout, unless};
+use crate::transports::{Io, TokioClock};
 
 /// For the head of the next request.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
-/// For a client that neither sends its body nor takes its reply, and so holds memory.
-pub(super) const STALL_TIMEOUT: Duration = Duration::from_secs(20);
 /// For a reply while memory is plentiful. A socket takes more only once a megabyte or so has
 /// drained, so a slow reader looks like a stalled one for minutes.
 const SLOW_READER_TIMEOUT: Duration = Duration::from_secs(600);
@@ -68,7 +65,7 @@ pub(super) async fn serve(mut io: Box<dyn Io>, router: Router, api: &Api) -> io:
         };
         ended.map_err(io::Error::other)?;
     }
-    unless(agent.stopping(), timeout(LINGER, discard_input(io))).await;
+    unless(agent.stopping(), timeout(&TokioClock, LINGER, discard_input(io))).await;
     Ok(())
 }
 

@@ -8,8 +8,8 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 
 use crate::agent::{AgentError, Denied};
-use crate::queue::QueueError;
-use crate::{InvalidName, ReadError};
+use crate::model::InvalidName;
+use crate::queue::{QueueError, ReadError};
 
 pub(super) const JSON: [(HeaderName, &str); 1] = [(CONTENT_TYPE, "application/json")];
 

@@ -10,8 +10,8 @@ use serde::Serialize;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::individual::Individual;
-use crate::{Entry, Record};
+use crate::decode::Individual;
+use crate::model::{Entry, Record};
 
 /// Common parsers refuse 128 levels, and one deep value would cost them the whole reply.
 const MAX_OBJECT_DEPTH: usize = 100;

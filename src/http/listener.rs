@@ -6,17 +6,16 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
 
-use super::guard::Hosts;
-use super::request::unless;
+use super::api::Api;
+use super::hosts::Hosts;
 use super::{connection, routes};
 use crate::agent::Agent;
+use crate::runtime::{timeout, unless};
 #[cfg(feature = "tls")]
 use crate::transports::ServerTls;
 use crate::transports::net::arrivals::{MAX_CONNECTIONS, arrivals};
-use crate::transports::tonic::TokioClock;
-use crate::transports::{Address, Bound};
+use crate::transports::{Address, Bound, TokioClock};
 
 /// How long a shutdown waits for clients to take their last answers.
 const SHUTDOWN_GRACE: Duration = Duration::from_millis(1500);
@@ -77,7 +76,7 @@ impl HttpListener {
             let fault = "can be reached from other machines, and the agent has no credential";
             return Err(io::Error::other(format!("{address} {fault}")));
         }
-        let api = routes::Api::new(agent.clone(), self.hosts);
+        let api = Api::new(agent.clone(), self.hosts);
         let router = routes::router(api.clone());
         let mut connections = JoinSet::new();
         let accepting = async {
@@ -104,7 +103,7 @@ impl HttpListener {
         };
         unless(agent.stopping(), accepting).await.transpose()?;
         let all_ended = async { while connections.join_next().await.is_some() {} };
-        let _ = timeout(SHUTDOWN_GRACE, all_ended).await;
+        timeout(&TokioClock, SHUTDOWN_GRACE, all_ended).await;
         Ok(())
     }
 }

@@ -8,14 +8,15 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
-use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::MetricType::{Counter, Gauge, Histogram};
 use prometheus_client::registry::Registry;
 
+use super::api::Api;
 use super::error::{ApiError, Reply};
 use super::request::aside;
-use super::routes::Api;
-use crate::queue::{ConsumerStats, QueueStats, SYNC_BUCKETS};
-use crate::status::{AgentStatus, Figures, ForwarderStatus, QueueState};
+use crate::model::status::{AgentStatus, ConsumerStatus, ForwarderStatus, QueueState, QueueStatus};
+use crate::queue::QueueCounters;
 
 const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const MAX_ERROR_CHARS: usize = 200;
@@ -24,26 +25,26 @@ const MAX_ERROR_CHARS: usize = 200;
 type Metric<T> = (&'static str, MetricType, &'static str, fn(&T) -> Option<u64>);
 
 #[rustfmt::skip]
-const OF_QUEUES: [Metric<QueueStats>; 13] = [
-    ("records_stored", Counter, "Records written.", |queue| Some(queue.counters.stored)),
-    ("records_deduplicated", Counter, "Records that came again and were dropped.", |queue| Some(queue.counters.deduplicated)),
-    ("records_served", Counter, "Records read from the disk for consumers.", |queue| Some(queue.counters.served)),
-    ("records_dropped", Counter, "Uncommitted records that drop-oldest deleted.", |queue| Some(queue.counters.dropped)),
-    ("records_oversized", Counter, "Records met above max_message_size.", |queue| Some(queue.counters.oversized)),
-    ("checksum_errors", Counter, "Damaged ranges met.", |queue| Some(queue.counters.checksum_errors)),
-    ("gaps", Counter, "Gaps served, of any cause.", |queue| Some(queue.counters.gaps)),
-    ("write_errors", Counter, "Writes or syncs that failed.", |queue| Some(queue.counters.write_errors)),
-    ("sessions", Gauge, "Sessions with a call open.", |queue| Some(queue.sessions.len() as u64)),
-    ("queue_records", Gauge, "Records that are kept.", |queue| Some(queue.next_offset - queue.first_offset)),
-    ("queue_bytes", Gauge, "Bytes on disk.", |queue| Some(queue.bytes)),
-    ("queue_held_bytes", Gauge, "Bytes that cannot be deleted until consumers commit.", |queue| Some(queue.held_bytes)),
-    ("queue_max_bytes", Gauge, "The size limit.", |queue| Some(queue.max_size)),
+const OF_QUEUES: [Metric<(QueueStatus, QueueCounters)>; 13] = [
+    ("records_stored", Counter, "Records written.", |(_, counters)| Some(counters.stored)),
+    ("records_deduplicated", Counter, "Records that came again and were dropped.", |(_, counters)| Some(counters.deduplicated)),
+    ("records_served", Counter, "Records read from the disk for consumers.", |(_, counters)| Some(counters.served)),
+    ("records_dropped", Counter, "Uncommitted records that drop-oldest deleted.", |(_, counters)| Some(counters.dropped)),
+    ("records_oversized", Counter, "Records met above max_message_size.", |(_, counters)| Some(counters.oversized)),
+    ("checksum_errors", Counter, "Damaged ranges met.", |(_, counters)| Some(counters.checksum_errors)),
+    ("gaps", Counter, "Gaps served, of any cause.", |(_, counters)| Some(counters.gaps)),
+    ("write_errors", Counter, "Writes or syncs that failed.", |(_, counters)| Some(counters.write_errors)),
+    ("sessions", Gauge, "Sessions with a call open.", |(queue, _)| Some(queue.session_count)),
+    ("queue_records", Gauge, "Records that are kept.", |(queue, _)| Some(queue.next_offset - queue.first_offset)),
+    ("queue_bytes", Gauge, "Bytes on disk.", |(queue, _)| Some(queue.bytes)),
+    ("queue_held_bytes", Gauge, "Bytes that cannot be deleted until consumers commit.", |(queue, _)| Some(queue.held_bytes)),
+    ("queue_max_bytes", Gauge, "The size limit.", |(queue, _)| Some(queue.max_bytes)),
 ];
 
 #[rustfmt::skip]
-const OF_CONSUMERS: [Metric<ConsumerStats>; 3] = [
+const OF_CONSUMERS: [Metric<ConsumerStatus>; 3] = [
     ("consumer_lag", Gauge, "Records that are not committed.", |consumer| Some(consumer.lag)),
-    ("consumer_seconds_since_commit", Gauge, "Time since the last commit.", |consumer| consumer.since_commit.map(|time| time.as_secs())),
+    ("consumer_seconds_since_commit", Gauge, "Time since the last commit.", |consumer| consumer.seconds_since_commit),
     ("consumer_holds_queue", Gauge, "1 if it holds a queue that is stalled or 80% full.", |consumer| Some(consumer.holds_queue.into())),
 ];
 
@@ -58,19 +59,18 @@ const OF_FORWARDERS: [Metric<ForwarderStatus>; 5] = [
 
 #[derive(Debug)]
 struct Scrape {
-    figures: Figures,
+    /// Those that are open.
+    queues: Vec<(QueueStatus, QueueCounters)>,
     status: AgentStatus,
 }
 
 pub(super) async fn metrics(State(api): State<Arc<Api>>) -> Reply {
     api.agent.measure_room().await;
     let scrape = move || {
-        let figures = api.agent.figures();
+        let open = api.agent.queues().into_iter().flat_map(|(_, queue)| queue);
+        let queues = open.map(|queue| (queue.status(), queue.counters())).collect();
         let (mut registry, mut body) = (Registry::with_prefix("ackline"), String::new());
-        registry.register_collector(Box::new(Scrape {
-            status: api.agent.status_of(&figures),
-            figures,
-        }));
+        registry.register_collector(Box::new(Scrape { queues, status: api.agent.status() }));
         text::encode(&mut body, &registry).map_err(ApiError::internal)?;
         Ok(([(CONTENT_TYPE, MEDIA_TYPE)], body).into_response())
     };
@@ -93,7 +93,7 @@ impl Collector for Scrape {
         self.encode_sync_times(encoder)?;
         for (name, kind, help, figure) in OF_CONSUMERS {
             let samples = self.queues().flat_map(|(queue, stats)| {
-                stats.consumers.iter().map(move |consumer| {
+                stats.0.consumers.iter().map(move |consumer| {
                     ([("queue", queue), ("consumer", consumer.name.as_str())], figure(consumer))
                 })
             });
@@ -104,22 +104,21 @@ impl Collector for Scrape {
 }
 
 impl Scrape {
-    fn queues(&self) -> impl Iterator<Item = (&str, &QueueStats)> {
-        self.figures.iter().filter_map(|(name, stats)| Some((name.as_str(), stats.as_ref().ok()?)))
+    fn queues(&self) -> impl Iterator<Item = (&str, &(QueueStatus, QueueCounters))> {
+        self.queues.iter().map(|queue| (queue.0.name.as_str(), queue))
     }
 
     fn encode_sync_times(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
         let help = "The time of a write and its sync.";
         let mut metric = encoder.encode_descriptor("sync_seconds", help, None, Histogram)?;
-        for (queue, QueueStats { counters, .. }) in self.queues() {
+        for (queue, (_, counters)) in self.queues() {
+            let totals = counters.syncs_within().map(|(bound, total)| (bound.as_secs_f64(), total));
             // The encoder adds the buckets up again.
-            let bounds =
-                SYNC_BUCKETS.iter().map(|bound| bound.as_secs_f64()).chain([f64::INFINITY]);
-            let totals = counters.syncs_within.into_iter().chain([counters.syncs]);
-            let counts =
-                totals.scan(0, |below, total| Some(total - std::mem::replace(below, total)));
-            let (sum, buckets) =
-                (counters.sync_time.as_secs_f64(), Vec::from_iter(bounds.zip(counts)));
+            let buckets =
+                totals.chain([(f64::INFINITY, counters.syncs)]).scan(0, |below, (bound, total)| {
+                    Some((bound, total - std::mem::replace(below, total)))
+                });
+            let (sum, buckets) = (counters.sync_time.as_secs_f64(), Vec::from_iter(buckets));
             metric.encode_family(&[("queue", queue)])?.encode_histogram::<NoLabelSet>(
                 sum,
                 counters.syncs,

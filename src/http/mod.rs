@@ -3,7 +3,7 @@
 //! ```no_run
 //! use ackline::agent::{Agent, AgentConfig};
 //! use ackline::http::HttpListener;
-//! use ackline::transports::tonic::TokioClock;
+//! use ackline::transports::TokioClock;
 //!
 //! # async fn run() -> Result<(), Box<dyn std::error::Error>> {
 //! let agent = Agent::open(AgentConfig::default(), TokioClock).await?;
@@ -12,12 +12,13 @@
 //! # }
 //! ```
 
+mod api;
 mod budget;
 mod connection;
 mod error;
 mod guard;
 mod hang_up;
-mod individual;
+mod hosts;
 pub(crate) mod json;
 mod listener;
 mod metrics;

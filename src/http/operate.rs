@@ -9,13 +9,13 @@ use axum::response::{IntoResponse, Response};
 use futures::FutureExt;
 use serde_json::json;
 
+use super::api::Api;
 use super::error::{ApiError, Reply, json};
 use super::guard::credential;
 use super::request::{ConsumerPath, Parameters, QueuePath, aside, refuse_body};
-use super::routes::Api;
 use crate::agent::{Agent, AgentError, Permission};
+use crate::model::status::{QueueState, QueueStatus};
 use crate::queue::Condition;
-use crate::status::{QueueState, QueueStatus};
 
 const MAX_NAMED_QUEUES: usize = 10;
 const DISK_FULL: &str = "the disk is nearly full";
@@ -45,8 +45,9 @@ async fn why_it_cannot_store(agent: &Agent, may_read: bool) -> Option<String> {
     let stalled = queues.into_iter().filter(|(_, queue)| {
         !queue.as_ref().is_ok_and(|queue| queue.condition() == Condition::Ready)
     });
-    let stalled =
-        stalled.map(|(name, queue)| QueueStatus::new(&name, &queue.map(|queue| queue.stats())));
+    let stalled = stalled.map(|(name, queue)| {
+        queue.map_or_else(|error| QueueStatus::unopened(&name, error), |it| it.status())
+    });
     let reasons = stalled.filter_map(|queue| match queue.state {
         QueueState::Ready => None,
         _ if may_read => {
@@ -82,7 +83,7 @@ pub(super) async fn queue(State(api): State<Arc<Api>>, QueuePath(name): QueuePat
 }
 
 pub(super) async fn consumers(State(api): State<Arc<Api>>, QueuePath(name): QueuePath) -> Reply {
-    let consumers = api.agent.queue(&name).await?.stats().consumers;
+    let consumers = api.agent.queue(&name).await?.status().consumers;
     let names: Vec<_> = consumers.iter().map(|consumer| consumer.name.as_str()).collect();
     Ok(json(json!({"consumers": names})))
 }

@@ -10,13 +10,14 @@ use axum::extract::State;
 use axum::response::IntoResponse;
 use futures::FutureExt;
 
+use super::api::Api;
 use super::error::{ApiError, JSON, Reply};
 use super::hang_up::HangUp;
 use super::replies::Messages;
-use super::request::{ConsumerPath, Parameters, refuse_body, unless};
-use super::routes::Api;
-use crate::clock::sleep_for;
-use crate::queue::Poller;
+use super::request::{ConsumerPath, Parameters, refuse_body};
+use crate::agent::Poller;
+use crate::runtime::{sleep_for, timeout, unless};
+use crate::transports::TokioClock;
 
 const MAX_MESSAGES: usize = 10_000;
 const DEFAULT_WAIT_MS: u64 = 1000;
@@ -78,24 +79,24 @@ async fn next_messages(
 ) -> Result<Option<Messages>, ApiError> {
     let poller = once_free(api.agent.begin_poll(&path.queue, &path.consumer).await?).await;
     let queue = poller.queue();
-    let timeout = async {
+    let waited = async {
         // A client that may have left must not be given, and so commit, records that come later.
         if !wanted.wait.is_zero() {
             unless(hang_up.heard(), sleep_for(&**api.agent.clock(), wanted.wait)).await;
         }
     };
-    let mut timeout = pin!(unless(api.agent.stopping(), timeout));
+    let mut waited = pin!(unless(api.agent.stopping(), waited));
     let attempts = async {
         // It goes round only when another request has moved the consumer meanwhile.
         loop {
-            let Some(place) = unless(&mut timeout, poller.wait_for_entry()).await else {
+            let Some(from) = unless(&mut waited, poller.wait_for_entry()).await else {
                 return Ok(None);
             };
-            let place = place?;
-            let messages = api.replies.build(queue, place.position, wanted.max_messages).await?;
+            let from = from?;
+            let messages = api.replies.build(queue, from.position, wanted.max_messages).await?;
             let stands = match wanted.auto_commit {
-                true => poller.take(place, messages.end).await?,
-                false => poller.offer(place, messages.end).await?,
+                true => poller.take(from, messages.end).await?,
+                false => poller.offer(from, messages.end).await?,
             };
             if stands {
                 return Ok(Some(messages));
@@ -126,6 +127,6 @@ pub(super) async fn commit(
 }
 
 async fn once_free(poller: Poller) -> Poller {
-    let _ = tokio::time::timeout(HANDOVER, poller.wait_until_free()).await;
+    timeout(&TokioClock, HANDOVER, poller.wait_until_free()).await;
     poller
 }

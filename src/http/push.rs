@@ -10,18 +10,18 @@ use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE, TRANSFER_ENCODING};
 use axum::http::{HeaderMap, StatusCode};
 use futures::TryStreamExt;
 use serde_json::json;
-use tokio::time::timeout;
 
+use super::api::Api;
 use super::budget::BodyMemory;
-use super::connection::STALL_TIMEOUT;
 use super::error::{ApiError, Reply, json};
 use super::hang_up::HangUp;
-use super::request::{Parameters, QueuePath, aside, unless};
-use super::routes::Api;
+use super::request::{Parameters, QueuePath, STALL_TIMEOUT, aside};
 use crate::agent::{Agent, AgentError, Principal};
-use crate::clock::sleep_for;
-use crate::queue::{Appended, Condition};
-use crate::{Loss, Name, NewRecord, Queue, lines};
+use crate::decode::{Charset, first_line};
+use crate::model::{Loss, Name, NewRecord};
+use crate::queue::{Appended, Condition, Queue};
+use crate::runtime::{sleep_for, timeout, unless};
+use crate::transports::TokioClock;
 
 /// The last is what curl sends unless it is told otherwise.
 const LINE_TYPES: [&str; 3] =
@@ -83,18 +83,21 @@ pub(super) async fn push(
     let queue = api.agent.create_queue(&name).await?;
     let body = unless(api.agent.stopping(), receive(&api, &name, body, limit)).await;
     let (mut body, _memory) = body.ok_or(AgentError::Stopping)??;
-    if by_line && matches!(body[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) {
-        body = aside(move || from_utf16(&body)).await?;
+    let charset = Charset::of(&body);
+    if by_line && charset.needs_decoding() {
+        let advice =
+            "the body starts like UTF-16, and is not: send bytes as application/octet-stream";
+        body = aside(move || charset.decode(&body).ok_or_else(|| ApiError::invalid(advice)))
+            .await?
+            .into();
         check_size(body.len(), limit)?;
     }
-    let start = if by_line { lines::bom_len(&body) } else { 0 };
+    let start = if by_line || is_loss { Charset::of(&body).start as usize } else { 0 };
     let has_content = !body.is_empty() || headers.contains_key(CONTENT_TYPE);
     let target = Target { agent: &api.agent, name: &name, queue: &queue, numbering, hang_up };
     let appended = if is_loss {
-        let detail = str::from_utf8(&body[lines::bom_len(&body)..])
-            .map(str::trim)
-            .ok()
-            .filter(|text| !text.is_empty());
+        let detail =
+            str::from_utf8(&body[start..]).map(str::trim).ok().filter(|text| !text.is_empty());
         let detail = detail.ok_or_else(|| {
             ApiError::invalid("the body of a gap is text that says what was lost")
         })?;
@@ -115,7 +118,7 @@ impl Target<'_> {
         let numbering = self.numbering.as_ref().map(|it| (it.producer.as_str(), it.first));
         let Some(admitted) = unless(self.out_of_patience(), queue.admit(numbering, records)).await
         else {
-            let warning = queue.stats().warning().filter(|_| queue.condition() != Condition::Ready);
+            let warning = queue.status().warning.filter(|_| queue.condition() != Condition::Ready);
             let cause = warning.unwrap_or_else(|| AgentError::Stopping.to_string());
             return Err(ApiError::unavailable(format_args!("queue {name}: {cause}")));
         };
@@ -171,7 +174,7 @@ impl<'a> Iterator for Records<'a> {
     fn next(&mut self) -> Option<NewRecord<'a>> {
         let mut payload = self.rest.take()?;
         if self.by_line {
-            let line = lines::first_line(payload, usize::MAX, true)?;
+            let line = first_line(payload, usize::MAX, true)?;
             (self.rest, payload) = (Some(&payload[line.consumed..]), line.text);
         }
         Some(NewRecord::new(payload).with_meta(self.meta))
@@ -227,9 +230,9 @@ async fn receive(
     let (mut chunks, mut bytes, mut memory) =
         (body.into_data_stream(), Vec::new(), BodyMemory::default());
     loop {
-        let chunk = timeout(STALL_TIMEOUT, chunks.try_next()).await;
+        let chunk = timeout(&TokioClock, STALL_TIMEOUT, chunks.try_next()).await;
         let chunk = chunk
-            .map_err(|_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body stopped coming"))?;
+            .ok_or_else(|| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body stopped coming"))?;
         let chunk = chunk
             .map_err(|error| ApiError::invalid(format_args!("the body is broken: {error}")))?;
         let Some(chunk) = chunk else { break };
@@ -243,17 +246,4 @@ async fn receive(
     bytes.shrink_to_fit();
     memory.shrink_to(bytes.len());
     Ok((bytes, memory))
-}
-
-/// `body` starts with a byte order mark, which becomes UTF-8's.
-fn from_utf16(body: &[u8]) -> Result<Vec<u8>, ApiError> {
-    let unit = if body.starts_with(&[0xFF]) { u16::from_le_bytes } else { u16::from_be_bytes };
-    let (pairs, odd) = body.as_chunks();
-    let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
-    let text = text.ok().filter(|_| odd.is_empty()).map(String::into_bytes);
-    text.ok_or_else(|| {
-        ApiError::invalid(
-            "the body starts like UTF-16, and is not: send bytes as application/octet-stream",
-        )
-    })
 }

@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::threads::park::wait;
 use bytes::Bytes;
 use futures::StreamExt;
 
@@ -13,9 +12,10 @@ use super::budget::{Budget, Grant, shrink};
 use super::error::ApiError;
 use super::json::write_message;
 use super::request::aside;
-use crate::buffers::{Buffer, Pool};
-use crate::sync::Lock;
-use crate::{Entry, Queue, Reader};
+use crate::model::Entry;
+use crate::queue::{Queue, Reader};
+use crate::runtime::park::wait;
+use crate::runtime::{Buffer, Lock, Pool};
 
 /// A reply takes no further message beyond this size.
 const REPLY_BYTES: usize = 8 << 20;
@@ -68,10 +68,10 @@ struct Body {
     memory: Grant,
 }
 
-/// Keeps what fits in `room`, and counts all.
+/// Keeps what fits in `limit`, and counts all.
 struct Bounded<'a> {
     bytes: &'a mut Vec<u8>,
-    room: usize,
+    limit: usize,
     wanted: usize,
 }
 
@@ -97,16 +97,16 @@ impl Replies {
         loop {
             let builder = self.builders.take(1).await?;
             let usual = || Some((self.budget.try_take(REPLY_BYTES)?, REPLY_BYTES));
-            let (memory, room) = match reserved.take().or_else(usual) {
+            let (memory, limit) = match reserved.take().or_else(usual) {
                 Some(found) => found,
                 None => (self.reserve.take(SMALL_REPLY_BYTES).await?, SMALL_REPLY_BYTES),
             };
             let (replies, queue) = (self.clone(), queue.clone());
             let attempt = move || {
                 let (_builder, end) = (builder, queue.end());
-                let body = Body { bytes: replies.pool.take(room), memory };
+                let body = Body { bytes: replies.pool.take(limit), memory };
                 let mut reader = replies.reader(&queue, from);
-                let attempt = body.fill(room, &mut reader, end, max_messages)?;
+                let attempt = body.fill(limit, &mut reader, end, max_messages)?;
                 // In any other case the reader has failed, passed an entry or nothing left.
                 let has_more = matches!(&attempt, Attempt::Built(built) if built.count == max_messages && built.end < end);
                 Ok((attempt, has_more.then_some(reader)))
@@ -115,7 +115,7 @@ impl Replies {
             reader.into_iter().for_each(|reader| self.clone().keep_warm(reader));
             match attempt {
                 Attempt::Built(messages) => return Ok(messages),
-                Attempt::Needs(room) => reserved = Some((self.budget.take(room).await?, room)),
+                Attempt::Needs(limit) => reserved = Some((self.budget.take(limit).await?, limit)),
             }
         }
     }
@@ -155,7 +155,7 @@ impl Body {
     /// This blocks.
     fn fill(
         mut self,
-        room: usize,
+        limit: usize,
         reader: &mut Reader,
         queue_end: u64,
         max_messages: usize,
@@ -170,10 +170,10 @@ impl Body {
                 Some(Err(error)) => return Err(error.into()),
                 None => return Err(ApiError::internal("a reader ended early")),
             };
-            let needed = self.push(&entry, room)?;
-            if needed > room && count == 0 {
+            let needed = self.push(&entry, limit)?;
+            if needed > limit && count == 0 {
                 return Ok(Attempt::Needs(needed));
-            } else if needed > room {
+            } else if needed > limit {
                 break;
             }
             (count, end) = (count + 1, reader.position());
@@ -188,14 +188,14 @@ impl Body {
         Ok(Attempt::Built(Messages { body: Bytes::from_owner(self), count, end }))
     }
 
-    /// Returns the size of the reply with this entry, which is added only if that is within `room`.
-    fn push(&mut self, entry: &Entry, room: usize) -> Result<usize, ApiError> {
+    /// Returns the size of the reply with this entry, which is added only if that is within `limit`.
+    fn push(&mut self, entry: &Entry, limit: usize) -> Result<usize, ApiError> {
         let before = self.bytes.len();
-        let mut output = Bounded { bytes: &mut self.bytes, room, wanted: before + CLOSING.len() };
+        let mut output = Bounded { bytes: &mut self.bytes, limit, wanted: before + CLOSING.len() };
         output.write_all(if before == 0 { OPENING } else { b"," }).map_err(ApiError::internal)?;
         write_message(&mut output, entry).map_err(ApiError::internal)?;
         let needed = output.wanted;
-        if needed > room {
+        if needed > limit {
             self.bytes.truncate(before);
         }
         Ok(needed)
@@ -217,7 +217,7 @@ impl Write for Bounded<'_> {
     #[inline]
     fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.wanted += bytes.len();
-        if self.wanted <= self.room {
+        if self.wanted <= self.limit {
             self.bytes.extend_from_slice(bytes);
         }
         Ok(())

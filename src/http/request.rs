@@ -1,22 +1,23 @@
-//! What handlers share: valid names and parameters, and ways to wait.
+//! What handlers share: valid names, parameters and bodies, and threads for slow work.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::pin::pin;
 use std::str::FromStr;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use axum::body::{Body, to_bytes};
 use axum::extract::{FromRequestParts, Path, Query};
 use axum::http::request::Parts;
 use futures::channel::oneshot;
-use futures::future::{Either, select};
-use tokio::time::timeout;
 
-use super::connection::STALL_TIMEOUT;
 use super::error::ApiError;
-use crate::{Name, Threads, Workers};
+use crate::model::Name;
+use crate::runtime::{Threads, Workers, timeout};
+use crate::transports::TokioClock;
 
+/// For a client that neither sends its body nor takes its reply, and so holds memory.
+pub(super) const STALL_TIMEOUT: Duration = Duration::from_secs(20);
 /// Room for `{}` or `null`, and space around it.
 const MAX_BLANK_BODY_BYTES: usize = 256;
 
@@ -93,17 +94,9 @@ pub(super) async fn refuse_body(body: Body, advice: &str) -> Result<(), ApiError
         [b'{', within @ .., b'}'] => within.trim_ascii().is_empty(),
         other => matches!(other, b"" | b"null"),
     };
-    match timeout(STALL_TIMEOUT, to_bytes(body, MAX_BLANK_BODY_BYTES)).await {
-        Ok(Ok(bytes)) if is_blank(&bytes) => Ok(()),
+    match timeout(&TokioClock, STALL_TIMEOUT, to_bytes(body, MAX_BLANK_BODY_BYTES)).await {
+        Some(Ok(bytes)) if is_blank(&bytes) => Ok(()),
         _ => Err(ApiError::invalid(format_args!("this request takes no body: {advice}"))),
-    }
-}
-
-/// Awaits `work`, unless `end` comes first. Work that is ready wins.
-pub(super) async fn unless<T>(end: impl Future, work: impl Future<Output = T>) -> Option<T> {
-    match select(pin!(work), pin!(end)).await {
-        Either::Left((result, _)) => Some(result),
-        Either::Right(_) => None,
     }
 }
 

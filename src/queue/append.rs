@@ -2,12 +2,11 @@
 
 use futures::channel::oneshot;
 
-use super::appending::{Append, Source};
-use super::ledger::ProducerKey;
-use super::producer::{BATCH_OVERHEAD, Room};
-use super::shared::Command;
-use super::{Appended, Queue, QueueError};
-use crate::NewRecord;
+use super::error::QueueError;
+use super::handle::Queue;
+use super::log::ledger::ProducerKey;
+use super::producers::request::{Append, Appended, BATCH_OVERHEAD, Requester, Reservation};
+use crate::model::NewRecord;
 use crate::wire::{self, Batch, BatchBuilder, v1};
 
 const MAX_BATCH_BYTES: u64 = 1 << 20;
@@ -26,7 +25,7 @@ pub(crate) struct Admitted<'a, I> {
     /// Some record has a timestamp of its own.
     is_timed: bool,
     /// `None` if there is no record.
-    room: Option<Room>,
+    reservation: Option<Reservation>,
 }
 
 impl Queue {
@@ -78,7 +77,7 @@ impl Queue {
         let (mut bytes, mut bound, mut count, mut key_bytes) = (0, 0, 0, 0);
         let (mut is_timed, mut meta) = (false, &[][..]);
         for record in records.clone() {
-            self.check(&record)?;
+            self.check(std::slice::from_ref(&record))?;
             let (keys_repeat, payload_len) = (meta == record.meta, record.payload.len());
             (meta, key_bytes) = (record.meta, key_bytes.max(record.size() - payload_len));
             bytes += BatchBuilder::untimed_size(number, &record, keys_repeat);
@@ -86,15 +85,15 @@ impl Queue {
             is_timed |= record.timestamp.is_some();
             (count, number) = (count + 1, number.saturating_add(1));
         }
-        let mut room = None;
+        let mut reservation = None;
         if count > 0 {
             let further_batches = bound / self.batch_bytes();
             bytes +=
                 name_bytes + further_batches * (name_bytes + key_bytes + BATCH_OVERHEAD as usize);
             bytes += if is_timed { count * MAX_TIMESTAMP_BYTES } else { 0 };
-            room = Some(self.clone().reserve(bytes).await);
+            reservation = Some(self.worker().clone().reserve(bytes).await);
         }
-        Ok(Admitted { queue: self, numbering, records, is_timed, room })
+        Ok(Admitted { queue: self, numbering, records, is_timed, reservation })
     }
 
     async fn append_in_parts<'a>(
@@ -105,7 +104,8 @@ impl Queue {
         let (mut total, mut part, mut bytes) = (Appended::default(), Vec::new(), 0);
         for record in records {
             let record = record.into();
-            let (checked, size) = (self.check(&record), BatchBuilder::size_bound(&record));
+            let (checked, size) =
+                (self.check(std::slice::from_ref(&record)), BatchBuilder::size_bound(&record));
             if checked.is_err() || bytes + size > self.batch_bytes() {
                 total += self
                     .admit(numbering, part.iter().map(NewRecord::borrowed))
@@ -126,13 +126,17 @@ impl Queue {
     }
 
     /// Damage costs a whole batch, so a small queue has small ones.
-    fn batch_bytes(&self) -> usize {
+    pub(crate) fn batch_bytes(&self) -> usize {
         self.shared().config.segment_size().clamp(MIN_BATCH_BYTES, MAX_BATCH_BYTES) as usize
     }
 
-    fn check(&self, record: &NewRecord<'_>) -> Result<(), QueueError> {
-        let (size, limit) = (record.size(), self.shared().config.max_record_size);
-        let (keys, max_keys) = (record.meta.len(), NewRecord::MAX_KEYS);
+    /// Together, the records have the limits of one.
+    pub(crate) fn check(&self, records: &[NewRecord<'_>]) -> Result<(), QueueError> {
+        let (size, limit) = (
+            records.iter().map(NewRecord::size).sum::<usize>(),
+            self.shared().config.max_record_size,
+        );
+        let (keys, max_keys) = (NewRecord::count_keys(records), NewRecord::MAX_KEYS);
         Err(QueueError::InvalidRecord(if size > limit {
             format!("its {size} bytes are above the limit of {limit}")
         } else if keys > max_keys {
@@ -146,15 +150,15 @@ impl Queue {
 impl<'r, I: Iterator<Item = NewRecord<'r>>> Admitted<'_, I> {
     /// Returns once the records are durable. If it is cancelled, all of them may be stored.
     pub(crate) async fn store(self) -> Result<Appended, QueueError> {
-        let Self { queue, numbering, records, is_timed, room } = self;
-        let Some(room) = room else { return Ok(Appended::default()) };
+        let Self { queue, numbering, records, is_timed, reservation } = self;
+        let Some(reservation) = reservation else { return Ok(Appended::default()) };
         let (session_id, first_seq_no) = numbering.unwrap_or(("", 1));
         let batches = encode(queue, first_seq_no, records, is_timed)?;
         let origin = wire::encode(&v1::Origin { session_id: session_id.into(), meta: Vec::new() });
         let key = numbering.map(|(name, _)| ProducerKey { named: true, id: name.into() });
         let (reply, answer) = oneshot::channel();
-        let source = Source::Caller(key, reply);
-        queue.shared().post(Command::Append(Box::new(Append { batches, origin, source, room })));
+        let requester = Requester::Caller(key, reply);
+        queue.worker().append(Append { batches, origin, requester, reservation });
         answer.await.unwrap_or(Err(QueueError::Closed))
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::{InvalidName, Name};
+use crate::model::{InvalidName, Name};
 
 /// Why an operation on a queue failed. [`Self::is_transient`] says whether a retry can help.
 #[derive(Clone, Debug, thiserror::Error)]

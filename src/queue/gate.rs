@@ -5,10 +5,10 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use crate::sync::Lock;
+use crate::runtime::Lock;
 
 #[derive(Default)]
-pub(super) struct Gate(Lock<State>);
+pub(crate) struct Gate(Lock<State>);
 
 #[derive(Default)]
 struct State {

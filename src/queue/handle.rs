@@ -3,18 +3,21 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use event_listener::Event;
-
-use super::era::{Era, Eras};
+use super::config::QueueConfig;
+use super::counters::QueueCounters;
+use super::disk::storage::{DirLock, QUEUE_LOCK, Storage};
+use super::error::QueueError;
 use super::gate::Gate;
+use super::journal::Journal;
+use super::log::era::{Era, Eras};
+use super::log::view::{Condition, View};
+use super::producers::sessions::Sessions;
 use super::recovery::{Recovered, recover};
-use super::retention::Retention;
-use super::shared::{Shared, View};
-use super::storage::{DirLock, QUEUE_LOCK};
-use super::writer::{Activity, Uptime, Writer};
-use super::{Condition, QueueConfig, QueueCounters, QueueError, QueueStats, Storage};
-use crate::clock::random_u64;
-use crate::sync::Lock;
+use super::shared::Shared;
+use super::worker::Worker;
+use super::writer::Writer;
+use crate::model::status::QueueStatus;
+use crate::runtime::{Lock, random_u64};
 use crate::wire::{MAX_MESSAGE_BYTES, Point};
 
 /// A durable queue in one directory. Clones share it, and it closes when the last one, and the
@@ -22,7 +25,7 @@ use crate::wire::{MAX_MESSAGE_BYTES, Point};
 #[derive(Clone)]
 pub struct Queue(Arc<Owner>);
 
-struct Owner(Arc<Shared>);
+struct Owner(Arc<Worker>);
 
 impl Queue {
     /// Opens the queue in `dir` on the real disk, making it if need be, and recovers it.
@@ -71,35 +74,44 @@ impl Queue {
     /// Brings [`Self::condition`] up to date: an idle queue does not watch the disk's free space.
     /// Cancelling it changes nothing.
     pub async fn measure_room(&self) {
-        self.shared().measure_room().await;
+        self.worker().measure_room().await;
     }
 
     /// Whether it can store.
     pub fn condition(&self) -> Condition {
-        self.shared().view.lock().condition.clone()
+        self.shared().view.condition()
     }
 
-    /// Its sizes, sessions, consumers and counters.
-    pub fn stats(&self) -> QueueStats {
-        self.shared().stats()
+    /// Its sizes, sessions and consumers, under the name of its directory.
+    pub fn status(&self) -> QueueStatus {
+        self.shared().status()
+    }
+
+    /// What it has done since it was opened.
+    pub fn counters(&self) -> QueueCounters {
+        self.shared().counters.lock().clone()
     }
 
     /// Closes it for every clone and reader, and frees the directory. What was acknowledged is
     /// safe without this. If it is cancelled after its first poll, the queue still closes.
     pub async fn close(&self) -> Result<(), QueueError> {
-        match self.shared().ask(Writer::close).await {
+        match self.worker().ask(Writer::close).await {
             Err(QueueError::Closed) => Ok(()),
             result => result,
         }
     }
 
+    pub(crate) async fn closed(&self) {
+        self.shared().view.closed().await;
+    }
+
     pub(crate) fn has_crashed(&self) -> bool {
-        self.shared().view.lock().has_crashed
+        self.worker().has_panicked()
     }
 
     /// The offset that the next record will get.
     pub(crate) fn end(&self) -> u64 {
-        self.shared().view.lock().next_offset
+        self.shared().view.end()
     }
 
     /// The point in its history after the first `end` entries, or after all if it has fewer.
@@ -117,7 +129,15 @@ impl Queue {
     }
 
     pub(super) fn shared(&self) -> &Arc<Shared> {
+        &self.worker().shared
+    }
+
+    pub(super) fn worker(&self) -> &Arc<Worker> {
         &self.0.0
+    }
+
+    pub(crate) fn storage(&self) -> &Storage {
+        &self.shared().storage
     }
 
     fn open_blocking(
@@ -127,67 +147,25 @@ impl Queue {
         dir_lock: DirLock,
     ) -> Result<Self, QueueError> {
         config.max_record_size = config.max_record_size.min(MAX_MESSAGE_BYTES);
-        let Recovered {
-            log,
-            segments,
-            ledger,
-            marks,
-            reserve,
-            cursors,
-            snapshot_in,
-            uptime_ms,
-            unsealed,
-            damaged_ranges,
-        } = recover(&storage, &dir)?;
-        let uptime =
-            Uptime { at_open_ms: uptime_ms, opened: storage.clock.now(), last_sweep_ms: None };
-        let era = Era::new(log.next_offset, random_u64(&*storage.clock));
+        let Recovered { end, segments, eras, reserve, cursors, damaged_ranges } =
+            recover(&storage, &dir)?;
+        let era = Era::new(end.log.next_offset, random_u64(&*storage.clock));
+        let mut counters = QueueCounters::default();
+        counters.checksum_errors = damaged_ranges;
         let shared = Arc::new(Shared {
             storage,
             dir,
             config,
-            id: log.segment.name.queue_id,
-            eras: Eras::new(&ledger.eras, era),
+            id: end.log.segment.name.queue_id,
+            eras: Eras::new(&eras, era),
             reserve,
-            view: Lock::new(View {
-                segments,
-                next_offset: log.next_offset,
-                condition: Condition::Ready,
-                has_crashed: false,
-            }),
-            grown: Event::new(),
-            measured: Event::new(),
-            cursors: Lock::new(cursors),
-            seats: Lock::default(),
-            counters: Lock::new(QueueCounters {
-                checksum_errors: damaged_ranges,
-                ..Default::default()
-            }),
+            view: View::new(segments, end.log.next_offset),
+            cursors,
+            sessions: Sessions::default(),
+            counters: Lock::new(counters),
             room: Gate::new(0),
-            inbox: Lock::default(),
-            writer: Lock::default(),
         });
-        let mut writer = Writer {
-            shared: shared.clone(),
-            log,
-            marks,
-            unlogged: ledger.consumers,
-            retention: Retention::new(snapshot_in),
-            failure: None,
-            dir_lock: Some(dir_lock),
-            uptime,
-            activity: Activity::at_open(unsealed),
-        };
-        if unsealed {
-            // A failure is noted and retried: the queue opens on a full disk too.
-            let _ = writer.write(Vec::new());
-        }
-        writer.refill_reserve();
-        writer.log.rest();
-        *shared.writer.lock() = Some(writer);
-        shared.storage.enrol(&shared);
-        shared.look_for_room();
-        Ok(Self(Arc::new(Owner(shared))))
+        Ok(Self(Arc::new(Owner(Worker::start(Journal::open(shared, end), dir_lock)))))
     }
 }
 

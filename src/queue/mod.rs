@@ -8,55 +8,62 @@
 //!   can go.
 //! - What a failed write left behind is durably gone before anything else is written or promised.
 //! - Offsets are never reused. Where no frame has an offset, readers get a gap.
+//!
+//! The modules are in the order of their imports, from the disk up to the methods of [`Queue`].
 
-mod append;
-mod appending;
-mod archive;
 mod config;
-mod consumers;
-mod cursor;
-mod era;
+mod counters;
 mod error;
-mod frame;
-mod fs;
+mod finding;
 mod gate;
-mod handle;
-mod ledger;
+
+mod consumers;
+mod disk;
 mod log;
-mod marks;
-mod os;
-mod polling;
-mod producer;
-mod read;
+mod producers;
+
 mod recovery;
-mod reserve;
-mod retention;
-mod scan;
-mod segment;
 mod shared;
-mod stats;
-mod storage;
 mod verify;
+
+mod group_commit;
+mod journal;
+mod read;
+mod retention;
+
+mod handle;
+mod worker;
 mod writer;
 
-pub use appending::Appended;
+mod append;
+mod producer;
+mod subscription;
+
 pub use config::{QueueConfig, WhenFull};
-pub use consumers::SeekTo;
+pub use consumers::stream::{Committer, Consumer, ReadError, Reader};
+pub use counters::QueueCounters;
+pub use disk::fs::{BLOCK_BYTES, DirEntry, File, FileSystem, OpenMode};
+pub use disk::os::OsFileSystem;
+pub use disk::storage::Storage;
 pub use error::QueueError;
-pub use fs::{BLOCK_BYTES, DirEntry, File, FileSystem, OpenMode};
+pub use finding::Finding;
 pub use handle::Queue;
-pub use os::OsFileSystem;
-pub use stats::{Condition, ConsumerStats, QueueCounters, QueueStats, SYNC_BUCKETS, SessionStats};
-pub use storage::Storage;
-pub use verify::{Finding, Report, verify};
+pub use log::view::Condition;
+pub use producers::request::Appended;
+pub use subscription::SeekTo;
+pub use verify::{Report, verify};
 
 #[doc(hidden)]
-pub use polling::{Place, Poller};
+pub use subscription::Committed;
 
-pub(crate) use cursor::MAX_CHECKPOINT_BYTES;
-pub(crate) use era::Eras;
+pub(crate) use consumers::slot::MAX_CHECKPOINT_BYTES;
+pub(crate) use consumers::stream::{Commit, Pieces};
+pub(crate) use disk::storage::{AGENT_LOCK, DirLock};
 pub(crate) use gate::Permit;
-pub(crate) use ledger::TokenHash;
-pub(crate) use producer::{Known, Producer, Room, Standing};
-pub(crate) use read::{Fetched, PieceStream, ReadBudget, Subscription};
-pub(crate) use storage::{AGENT_LOCK, DirLock};
+pub(crate) use log::era::Eras;
+pub(crate) use log::ledger::TokenHash;
+pub(crate) use producer::{Known, Producer, SessionFacts};
+pub(crate) use producers::request::Reservation;
+pub(crate) use read::budget::ReadBudget;
+pub(crate) use read::fetch::{Fetched, PieceStream};
+pub(crate) use subscription::{Feed, Subscription};

@@ -11,41 +11,45 @@
 //! Only the last segment is read, unless its snapshot is incomplete.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::archive::Archive;
-use super::cursor::{self, Cursor};
-use super::error::Doing;
-use super::frame::Body;
-use super::fs::OpenMode;
-use super::ledger::Ledger;
-use super::log::Log;
-use super::marks::Marks;
-use super::reserve::{self, Reserve};
-use super::scan::{Scanner, Source};
-use super::segment::{Kind, Segment, SegmentName};
-use super::shared::Listed;
-use super::storage::QUEUE_LOCK;
-use super::{Finding, QueueError, Storage};
-use crate::Name;
-use crate::clock::random_u64;
+use super::consumers::cursors::Cursors;
+use super::consumers::file;
+use super::disk::reserve::{self, Reserve};
+use super::disk::storage::{QUEUE_LOCK, Storage};
+use super::error::QueueError;
+use super::finding::Finding;
+use super::log::ledger::Ledger;
+use super::log::segment::{Kind, Listed, Segment, SegmentName};
+use super::log::survey::{Hole, Survey, survey_last};
+use super::log::tail::Log;
+use super::producers::archive::Archive;
+use super::producers::marks::Marks;
+use crate::model::Name;
+use crate::runtime::random_u64;
 
 pub(super) struct Recovered {
-    pub(super) log: Log,
+    pub(super) end: LogEnd,
     pub(super) segments: VecDeque<Listed>,
-    /// Its consumers are those that the log is wrong or silent about.
-    pub(super) ledger: Ledger,
-    pub(super) marks: Marks,
+    /// Ids by first offset.
+    pub(super) eras: BTreeMap<u64, u64>,
     pub(super) reserve: Reserve,
-    pub(super) cursors: BTreeMap<Name, Arc<Cursor>>,
+    pub(super) cursors: Cursors,
+    pub(super) damaged_ranges: u64,
+}
+
+/// What the writer goes on from.
+pub(super) struct LogEnd {
+    pub(super) log: Log,
+    pub(super) marks: Marks,
+    /// The consumers that the log is wrong or silent about.
+    pub(super) unlogged: BTreeMap<Name, bool>,
     /// The number of the latest segment with a whole snapshot.
     pub(super) snapshot_in: u64,
     pub(super) uptime_ms: u64,
     /// Whether the log needs one more frame, to vouch for the last or to record an offset.
-    pub(super) unsealed: bool,
-    pub(super) damaged_ranges: u64,
+    pub(super) is_unsealed: bool,
 }
 
 /// The files of a queue's directory.
@@ -55,29 +59,6 @@ pub(super) struct Contents {
     pub(super) consumers: Vec<Name>,
     reserve_len: u64,
     strays: Vec<String>,
-}
-
-/// All that a pass over one segment shows.
-#[derive(Default)]
-pub(super) struct Survey {
-    pub(super) ledger: Ledger,
-    /// What lies between valid frames.
-    pub(super) holes: Vec<Hole>,
-    /// The last valid frame ends here.
-    pub(super) end: u64,
-    pub(super) end_offset: u64,
-    pub(super) vouched: u64,
-    pub(super) records: u64,
-    pub(super) whole_snapshot: bool,
-    /// Where an atomic append begins whose last frame has not come.
-    unfinished_from: Option<u64>,
-    ends_sealed: bool,
-    uptime_ms: u64,
-}
-
-pub(super) struct Hole {
-    pub(super) bytes: Range<u64>,
-    pub(super) offsets: Range<u64>,
 }
 
 pub(super) fn recover(storage: &Storage, dir: &Path) -> Result<Recovered, QueueError> {
@@ -112,9 +93,9 @@ pub(super) fn recover(storage: &Storage, dir: &Path) -> Result<Recovered, QueueE
 
     let first_offset = segments.front().unwrap_or(&last).segment.name.first_offset;
     let cursors =
-        cursor::recover(storage, &reserve, dir, consumers, &mut ledger.consumers, first_offset)?;
+        Cursors::recover(storage, &reserve, dir, consumers, &mut ledger.consumers, first_offset)?;
     // Others know of these offsets, so they are spent even if their records are gone.
-    let positions = cursors.values().map(|cursor| cursor.position());
+    let positions = cursors.all().into_iter().map(|cursor| cursor.position());
     let next_offset = positions.chain([archive.end_offset()]).fold(tail.end_offset, u64::max);
     let marks = Marks::new(archive, archived, std::mem::take(&mut ledger.marks));
     let lengths = (tail.vouched, tail.end);
@@ -123,20 +104,11 @@ pub(super) fn recover(storage: &Storage, dir: &Path) -> Result<Recovered, QueueE
     })?;
     (last.len, last.file_len) = (log.len, log.file_len);
     segments.push_back(last);
-    let unsealed = !tail.ends_sealed || next_offset > tail.end_offset;
-    let damaged_ranges = tail.holes.len() as u64;
-    Ok(Recovered {
-        log,
-        segments,
-        ledger,
-        marks,
-        reserve,
-        cursors,
-        snapshot_in,
-        uptime_ms,
-        unsealed,
-        damaged_ranges,
-    })
+    let is_unsealed = !tail.ends_sealed || next_offset > tail.end_offset;
+    let (Ledger { consumers: unlogged, eras, .. }, damaged_ranges) =
+        (ledger, tail.holes.len() as u64);
+    let end = LogEnd { log, marks, unlogged, snapshot_in, uptime_ms, is_unsealed };
+    Ok(Recovered { end, segments, eras, reserve, cursors, damaged_ranges })
 }
 
 /// The first segment needs no snapshot: nothing comes before it.
@@ -146,54 +118,12 @@ fn first_segment(storage: &Storage, dir: &Path) -> Listed {
     Listed { segment: Arc::new(Segment::new(dir, name)), len: 0, file_len: 0 }
 }
 
-/// Surveys the last segment as it will be once a torn write is cut off.
-pub(super) fn survey_last(storage: &Storage, last: &Listed) -> Result<Survey, QueueError> {
-    let whole = Survey::of(storage, &last.segment, last.len)?;
-    let vouched = whole.vouched;
-    let kept = without_torn_write(storage, last, whole)?;
-    match kept.unfinished_from.filter(|&start| start >= vouched) {
-        Some(start) => {
-            last.segment.forget_from(start);
-            let mut shorter = Survey::of(storage, &last.segment, start)?;
-            if shorter.end < start {
-                // Damage lies just before the append, and keeps its bytes and its offsets.
-                let holes = kept.holes.into_iter().filter(|hole| hole.bytes.end <= start);
-                shorter.holes = holes.collect();
-                let end_offset =
-                    shorter.holes.last().map_or(shorter.end_offset, |hole| hole.offsets.end);
-                (shorter.end, shorter.end_offset, shorter.ends_sealed) = (start, end_offset, false);
-            }
-            Ok(shorter)
-        }
-        None => Ok(kept),
-    }
-}
-
-fn without_torn_write(
-    storage: &Storage,
-    last: &Listed,
-    whole: Survey,
-) -> Result<Survey, QueueError> {
-    let Some(torn) = whole.holes.iter().find(|hole| hole.bytes.end > whole.vouched) else {
-        return Ok(whole);
-    };
-    let cut = torn.bytes.start.max(whole.vouched);
-    last.segment.forget_from(cut);
-    let mut kept = Survey::of(storage, &last.segment, cut)?;
-    if kept.end < cut {
-        // The hole begins as damage and ends torn. Its offsets cannot be told apart, so all are spent.
-        kept.holes.push(Hole { bytes: kept.end..cut, offsets: torn.offsets.clone() });
-        (kept.end, kept.end_offset, kept.ends_sealed) = (cut, torn.offsets.end, false);
-    }
-    Ok(kept)
-}
-
 impl Contents {
     pub(super) fn list(storage: &Storage, dir: &Path) -> Result<Self, QueueError> {
         let (mut files, mut consumers, mut strays) = (Vec::new(), Vec::new(), Vec::new());
         let mut reserve_len = 0;
         for entry in storage.list(dir)? {
-            match (entry.len, SegmentName::parse(dir, &entry.name)?, cursor::owner(&entry.name)) {
+            match (entry.len, SegmentName::parse(dir, &entry.name)?, file::owner(&entry.name)) {
                 (Some(len), Some(name), _) => {
                     let segment = Arc::new(Segment::new(dir, name));
                     files.push(Listed { segment, len, file_len: len });
@@ -208,51 +138,5 @@ impl Contents {
         let (archive, segments): (_, Vec<_>) =
             files.into_iter().partition(|listed| listed.segment.name.kind == Kind::Sessions);
         Ok(Self { segments: segments.into(), archive, consumers, reserve_len, strays })
-    }
-}
-
-impl Survey {
-    pub(super) fn of(storage: &Storage, segment: &Segment, len: u64) -> Result<Self, QueueError> {
-        let mut survey = Self { end_offset: segment.name.first_offset, ..Self::default() };
-        survey.ends_sealed = true;
-        if len == 0 {
-            return Ok(survey);
-        }
-        let path = &segment.path;
-        let file = storage.fs.open(path, OpenMode::Read).doing("open", path)?;
-        let _busy = storage.pool.hold();
-        let source = Source { file: &*file, len, pool: &storage.pool };
-        let (mut scanner, mut snapshot_frames) = (Scanner::new(segment.name.salt, 0), 0);
-        while let Some(header) = scanner.next_header(source).doing("read", path)? {
-            let Some(body) = scanner.body(source, &header).doing("read", path)? else { continue };
-            let stamp = header.stamp;
-            if stamp.position > survey.end {
-                let offsets = survey.end_offset..stamp.first_offset;
-                survey.holes.push(Hole { bytes: survey.end..stamp.position, offsets });
-            }
-            segment.note(stamp);
-            (survey.end, survey.end_offset) = (header.end(), header.end_offset());
-            survey.vouched = survey.vouched.max(stamp.synced);
-            survey.records += u64::from(header.count);
-            survey.uptime_ms = stamp.uptime_ms;
-            survey.ends_sealed = header.count == 0 && stamp.synced == stamp.position;
-            // An append that began in an earlier write has lost its end to damage.
-            let start = survey.unfinished_from.filter(|&start| start >= stamp.synced);
-            let continues = matches!(&body, Body::Records { records, .. } if records.continues);
-            survey.unfinished_from = continues.then(|| start.unwrap_or(stamp.position));
-            match body {
-                Body::Records { records, .. } => {
-                    survey.ledger.apply_records(stamp.first_offset, records);
-                }
-                Body::State(state) => {
-                    if state.snapshot_frames > 0 {
-                        snapshot_frames += 1;
-                        survey.whole_snapshot = snapshot_frames == state.snapshot_frames;
-                    }
-                    survey.ledger.apply(state);
-                }
-            }
-        }
-        Ok(survey)
     }
 }

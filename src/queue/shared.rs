@@ -1,186 +1,117 @@
-//! What a queue's handles share with its writer: the inbox that leads to it, and the view of the
-//! log that it publishes.
+//! The parts of a queue that its handles, its readers and its writer all reach.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use event_listener::Event;
-use futures::channel::oneshot;
-
-use super::appending::Append;
-use super::cursor::Cursor;
-use super::era::Eras;
+use super::config::{QueueConfig, WhenFull};
+use super::consumers::cursor::Cursor;
+use super::consumers::cursors::Cursors;
+use super::consumers::slot::Slot;
+use super::counters::QueueCounters;
+use super::disk::reserve::Reserve;
+use super::disk::storage::Storage;
 use super::gate::Gate;
-use super::producer::Seat;
-use super::reserve::Reserve;
-use super::segment::Segment;
-use super::writer::Writer;
-use super::{Condition, QueueConfig, QueueCounters, QueueError, Storage};
-use crate::Name;
-use crate::sync::Lock;
+use super::log::era::Eras;
+use super::log::view::{Condition, View};
+use super::producers::sessions::Sessions;
+use crate::model::status::{ConsumerStatus, QueueState, QueueStatus, SessionStatus};
+use crate::runtime::Lock;
 
-/// One write takes all that waits, up to this: a larger one is no faster and takes more memory.
-const MAX_ROUND_BYTES: u64 = 2 << 20;
-/// After this many rounds a busy queue lets other work have its thread.
-const ROUNDS_PER_JOB: usize = 16;
+const MAX_LISTED_SESSIONS: usize = 100;
 
-pub(super) struct Shared {
-    pub(super) storage: Storage,
-    pub(super) dir: PathBuf,
-    pub(super) config: QueueConfig,
-    pub(super) id: u64,
-    pub(super) eras: Eras,
-    pub(super) reserve: Reserve,
-    pub(super) view: Lock<View>,
-    /// There are new records, or the queue has closed.
-    pub(super) grown: Event,
-    /// A round has ended, and with it a look at the room.
-    pub(super) measured: Event,
-    pub(super) cursors: Lock<BTreeMap<Name, Arc<Cursor>>>,
-    /// The sessions that have a call open.
-    pub(super) seats: Lock<BTreeMap<Arc<str>, Arc<Seat>>>,
-    pub(super) counters: Lock<QueueCounters>,
+pub(crate) struct Shared {
+    pub(crate) storage: Storage,
+    pub(crate) dir: PathBuf,
+    pub(crate) config: QueueConfig,
+    pub(crate) id: u64,
+    pub(crate) eras: Eras,
+    pub(crate) reserve: Reserve,
+    pub(crate) view: View,
+    pub(crate) cursors: Cursors,
+    pub(crate) sessions: Sessions,
+    pub(crate) counters: Lock<QueueCounters>,
     /// The bytes that the queue may still grow by.
-    pub(super) room: Arc<Gate>,
-    pub(super) inbox: Lock<Inbox>,
-    pub(super) writer: Lock<Option<Writer>>,
-}
-
-/// The durable part of the log.
-pub(super) struct View {
-    /// Never empty.
-    pub(super) segments: VecDeque<Listed>,
-    pub(super) next_offset: u64,
-    pub(super) condition: Condition,
-    /// It has closed because its writer panicked.
-    pub(super) has_crashed: bool,
-}
-
-#[derive(Clone)]
-pub(super) struct Listed {
-    pub(super) segment: Arc<Segment>,
-    /// Readers go no further.
-    pub(super) len: u64,
-    pub(super) file_len: u64,
-}
-
-#[derive(Default)]
-pub(super) struct Inbox {
-    commands: VecDeque<Command>,
-    running: bool,
-}
-
-pub(super) type Control = Box<dyn FnOnce(&mut Writer) + Send>;
-
-pub(super) enum Command {
-    Append(Box<Append>),
-    /// Runs once every append before it is durable or has failed.
-    Control(Control),
-}
-
-impl View {
-    pub(super) fn first_offset(&self) -> u64 {
-        self.segments.front().map_or(self.next_offset, |first| first.segment.name.first_offset)
-    }
-
-    /// The offset after the last one of the segment at `index`.
-    pub(super) fn end_offset_of(&self, index: usize) -> u64 {
-        self.segments.get(index + 1).map_or(self.next_offset, |next| next.segment.name.first_offset)
-    }
-
-    pub(super) fn bytes(&self) -> u64 {
-        self.segments.iter().map(|listed| listed.file_len).sum()
-    }
+    pub(crate) room: Arc<Gate>,
 }
 
 impl Shared {
-    pub(super) fn post(self: &Arc<Self>, command: Command) {
-        let mut inbox = self.inbox.lock();
-        inbox.commands.push_back(command);
-        let was_running = std::mem::replace(&mut inbox.running, true);
-        drop(inbox);
-        if !was_running {
-            self.start_job();
-        }
+    /// Whether every consumer is past the oldest segment, and the queue could delete that.
+    pub(crate) fn has_committed_segment(&self) -> bool {
+        let (committed, (_, oldest)) = (self.cursors.committed_by_all(), self.view.oldest());
+        let can_delete =
+            !matches!(self.view.condition(), Condition::Closed | Condition::Failing(_));
+        can_delete && oldest.start < committed && oldest.end <= committed
     }
 
-    pub(super) fn tell(self: &Arc<Self>, control: impl FnOnce(&mut Writer) + Send + 'static) {
-        self.post(Command::Control(Box::new(control)));
-    }
+    pub(crate) fn status(&self) -> QueueStatus {
+        let (committed, sessions) = (self.cursors.committed_by_all(), self.sessions.all());
+        let (mut held, condition, offsets) =
+            (self.view.all(), self.view.condition(), self.view.offsets());
+        let bytes = held.iter().map(|(listed, _)| listed.file_len).sum();
+        held.retain(|(_, offsets)| offsets.end > committed);
+        let held_bytes: u64 = held.iter().map(|(listed, _)| listed.file_len).sum();
 
-    pub(super) async fn ask<T: Send + 'static>(
-        self: &Arc<Self>,
-        question: impl FnOnce(&mut Writer) -> Result<T, QueueError> + Send + 'static,
-    ) -> Result<T, QueueError> {
-        let (reply, answer) = oneshot::channel();
-        self.tell(|writer| drop(reply.send(question(writer))));
-        answer.await.unwrap_or(Err(QueueError::Closed))
-    }
-
-    /// Every round ends with a look at the room that is left, so an empty one is enough.
-    pub(super) fn look_for_room(self: &Arc<Self>) {
-        self.tell(|_| {});
-    }
-
-    /// However many wait for a disk that hangs, the inbox gets one command.
-    pub(super) async fn measure_room(self: &Arc<Self>) {
-        let measured = self.measured.listen();
-        if self.view.lock().condition == Condition::Closed {
-            return;
-        }
-        if self.inbox.lock().commands.is_empty() {
-            self.look_for_room();
-        }
-        measured.await;
-    }
-
-    pub(super) fn cursor(&self, name: &Name) -> Result<Arc<Cursor>, QueueError> {
-        let cursor = self.cursors.lock().get(name).cloned();
-        cursor.ok_or_else(|| QueueError::UnknownConsumer(name.clone()))
-    }
-
-    fn start_job(self: &Arc<Self>) {
-        let shared = self.clone();
-        self.storage.run(Box::new(move || shared.work()));
-    }
-
-    fn work(self: Arc<Self>) {
-        for _ in 0..ROUNDS_PER_JOB {
-            let Some((appends, controls)) = self.take_round() else { return };
-            let mut slot = self.writer.lock();
-            let Some(writer) = &mut *slot else { continue };
-            if catch_unwind(AssertUnwindSafe(|| writer.round(appends, controls))).is_err() {
-                // Its state cannot be trusted, but the log can: opening the queue again mends it.
-                writer.shut();
-                self.view.lock().has_crashed = true;
+        let QueueConfig { max_size, when_full, .. } = self.config;
+        let is_nearly_full = when_full == WhenFull::Wait && held_bytes >= (max_size / 5 * 4).max(1);
+        let (state, shortage) = match &condition {
+            Condition::Ready => {
+                let percent = held_bytes.saturating_mul(100) / max_size.max(1);
+                (QueueState::Ready, is_nearly_full.then(|| format!("{percent}% full")))
             }
-            if self.inbox.lock().commands.is_empty() {
-                writer.log.rest();
+            Condition::Full => (QueueState::Full, Some("full, so producers wait".into())),
+            Condition::DiskFull => {
+                (QueueState::DiskFull, Some("the disk is nearly full, so producers wait".into()))
             }
-            slot.take_if(|writer| writer.is_shut());
-            self.measured.notify(usize::MAX);
+            Condition::Failing(_) | Condition::Closed => (QueueState::Failing, None),
+        };
+        let held_below = held.first().filter(|_| shortage.is_some()).map_or(0, |(_, it)| it.end);
+        let consumers = self.consumers(offsets.end, held_below);
+        let listed = sessions.iter().take(MAX_LISTED_SESSIONS).map(|session| SessionStatus {
+            id: session.key.id.to_string(),
+            last_seq_no: session.last_seq_no(),
+        });
+        QueueStatus {
+            name: self.dir.file_name().unwrap_or_default().to_string_lossy().into(),
+            state,
+            warning: match condition {
+                Condition::Failing(cause) => Some(format!("cannot store: {cause}")),
+                Condition::Closed => Some("closed".into()),
+                _ => shortage.map(|shortage| shortage + &name_holders(&consumers)),
+            },
+            first_offset: offsets.start,
+            next_offset: offsets.end,
+            bytes,
+            held_bytes,
+            max_bytes: max_size,
+            session_count: sessions.len() as u64,
+            sessions: listed.collect(),
+            consumers,
         }
-        self.writer.lock().iter_mut().for_each(|writer| writer.log.rest());
-        self.start_job();
     }
 
-    fn take_round(&self) -> Option<(Vec<Append>, Vec<Control>)> {
-        let mut inbox = self.inbox.lock();
-        inbox.running = !inbox.commands.is_empty();
-        let (mut appends, mut controls, mut bytes) = (Vec::new(), Vec::new(), 0);
-        while bytes < MAX_ROUND_BYTES.min(self.config.segment_size()) {
-            match inbox.commands.pop_front() {
-                Some(Command::Append(append)) => {
-                    bytes +=
-                        append.batches.iter().map(|batch| batch.body().len() as u64).sum::<u64>();
-                    appends.push(*append);
-                }
-                Some(Command::Control(control)) => controls.push(control),
-                None => break,
+    /// Those before `held_below` hold the queue.
+    fn consumers(&self, end: u64, held_below: u64) -> Vec<ConsumerStatus> {
+        let now_micros = self.storage.clock.unix_micros();
+        let status = |cursor: Arc<Cursor>| {
+            let Slot { position, committed_at_micros: at, .. } = cursor.slot();
+            ConsumerStatus {
+                name: cursor.name().to_string(),
+                position,
+                lag: end.saturating_sub(position),
+                seconds_since_commit: (at > 0).then(|| now_micros.saturating_sub(at) / 1_000_000),
+                holds_queue: position < held_below,
             }
-        }
-        inbox.running.then_some((appends, controls))
+        };
+        self.cursors.all().into_iter().map(status).collect()
+    }
+}
+
+fn name_holders(consumers: &[ConsumerStatus]) -> String {
+    let holders: Vec<_> =
+        consumers.iter().filter(|it| it.holds_queue).map(|it| &*it.name).collect();
+    match (consumers, &holders[..]) {
+        ([], _) => "; it has no consumer, so nothing can be deleted".into(),
+        (_, []) => String::new(),
+        _ => format!("; the space is held by consumer {}", holders.join(", ")),
     }
 }

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::fork::PerProcess;
-use super::{
-    Counters, Receipt, SendError, Sender, Session, SessionConfig, SessionState, TryFeedError,
-};
-use crate::NewRecord;
-use crate::clock::Clock;
-use crate::threads::{self, park::wait};
-use crate::transport::Transport;
+use super::config::SessionConfig;
+use super::driver::Session;
+use super::error::{SendError, TryFeedError};
+use super::receipt::Receipt;
+use super::report::{Counters, SessionState};
+use super::sender::Sender;
+use crate::model::NewRecord;
+use crate::runtime::park::wait;
+use crate::runtime::transport::Transport;
+use crate::runtime::{Clock, PerProcess, spawn};
 
 /// A [`Sender`] whose methods block, and whose session runs on a thread of its own.
 ///
@@ -123,6 +125,5 @@ impl SessionConfig {
 pub(crate) fn run_on_thread(
     session: impl Future<Output = ()> + Send + 'static,
 ) -> Result<(), SendError> {
-    threads::spawn(c"ackline-session", || wait(session))
-        .map_err(|error| SendError::NoThread(error.kind()))
+    spawn(c"ackline-session", || wait(session)).map_err(|error| SendError::NoThread(error.kind()))
 }

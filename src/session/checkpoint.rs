@@ -14,8 +14,8 @@ const PREFIX: &str = "checkpoint1";
 /// Store its `Display` form, which `parse` reads. It holds no secret.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Checkpoint {
-    pub(crate) seq_no: u64,
-    pub(crate) point: Point,
+    pub(super) seq_no: u64,
+    pub(super) point: Point,
 }
 
 /// Text that is not a [`Checkpoint`].
@@ -29,6 +29,17 @@ impl Checkpoint {
     /// The last acknowledged number, or 0.
     pub fn seq_no(&self) -> u64 {
         self.seq_no
+    }
+
+    /// The same point in the queue's history, for a session that had reached `seq_no` by then.
+    #[must_use]
+    pub fn with_seq_no(self, seq_no: u64) -> Self {
+        Self { seq_no, ..self }
+    }
+
+    /// Whether it can show a loss. One from an agent that tells no history cannot.
+    pub fn has_history(&self) -> bool {
+        self.point.end > 0
     }
 }
 

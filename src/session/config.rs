@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::clock::Backoff;
-use crate::{Name, Secret};
+use crate::model::{Name, Secret};
+use crate::runtime::Backoff;
 
 /// The settings of a [`Session`](super::Session). Name those you need, then `..Default::default()`.
 #[derive(Clone, Debug)]
@@ -25,6 +25,9 @@ pub struct SessionConfig {
     /// The largest record, with its metadata: 4,000,000, which fits a stock gRPC server.
     /// Values above 256 MiB count as that.
     pub max_record_bytes: usize,
+    /// Whether a record above the agent's limit ends the session, so that no later one gets past
+    /// it. By default it fails alone.
+    pub stop_at_oversized: bool,
     /// How much may be unacknowledged before `feed` waits: 16 MiB. Each record counts 48 bytes
     /// more than its size, and each of its keys 24 more.
     pub byte_budget: usize,
@@ -51,6 +54,7 @@ impl Default for SessionConfig {
             max_protocol_version: 1,
             max_batch_bytes: 1 << 20,
             max_record_bytes: 4_000_000,
+            stop_at_oversized: false,
             byte_budget: 16 << 20,
             max_send_delay: Duration::from_millis(10),
             min_reconnect_delay: Backoff::FIRST,

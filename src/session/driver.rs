@@ -12,13 +12,17 @@ use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
 
-use super::fork::ProcessLocal;
+use super::checkpoint::Checkpoint;
+use super::config::SessionConfig;
 use super::machine::{Ending, Machine, Transmit};
 use super::mailbox::Mailbox;
-use super::{Checkpoint, Counters, NumberedSender, Sender, SessionConfig, SessionState, Ticket};
-use crate::buffers::Pool;
-use crate::clock::{self, Alarm, Clock};
-use crate::transport::{Code, Reply, Status, Transport};
+use super::numbered::NumberedSender;
+use super::report::{Counters, SessionState};
+use super::sender::Sender;
+use super::ticket::Ticket;
+use crate::model::{Code, Status};
+use crate::runtime::transport::{Reply, Transport};
+use crate::runtime::{Alarm, Clock, Pool, ProcessLocal, random_u64};
 use crate::wire::SESSION_PATH;
 
 /// Where warnings about outages are logged, so that a program with its own can filter them out.
@@ -106,7 +110,7 @@ impl<T: Transport, C: Clock> Session<T, C> {
         let mailbox = Mailbox::new(config, clock.clone(), pool.clone());
         let driver = Driver {
             transport: Arc::new(transport),
-            machine: Machine::new(config, ticket, resumed, pool, clock::random_u64(&clock)),
+            machine: Machine::new(config, ticket, resumed, pool, random_u64(&clock)),
             alarm: Alarm::new(&clock),
             clock,
             mailbox: mailbox.clone(),
@@ -258,3 +262,5 @@ fn end(mailbox: &Mailbox, ending: Ending) {
         tracing::warn!(records, "the session ended with records unconfirmed");
     }
 }
+
+crate::model::opaque_debug!(Session<T: Transport, C: Clock>);

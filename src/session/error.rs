@@ -1,8 +1,8 @@
 //! What a producer can be told.
 
-use super::Receipt;
-use crate::NewRecord;
-use crate::transport::Status;
+use super::receipt::Receipt;
+use crate::model::{NewRecord, Status};
+use crate::runtime::Forked;
 
 /// Why a record, a flush or a close failed. [`Self::retry`] says whether to send it again.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -58,6 +58,19 @@ pub enum SendError {
     /// acknowledged. Resume again from the last checkpoint, and send what follows `last_seq_no`.
     #[error("the agent was restored or replaced, and has lost records that it had acknowledged")]
     Diverged,
+    /// A session with `stop_at_oversized` has ended. All before this record is stored, and
+    /// neither it nor any later one is.
+    #[error(
+        "the session stopped at seq_no {seq_no}: its {size} bytes are above the limit of {limit}"
+    )]
+    Oversized {
+        /// The record's number.
+        seq_no: u64,
+        /// Its size, with its encoding.
+        size: usize,
+        /// The agent's limit.
+        limit: usize,
+    },
     /// The session belongs to the parent process. Start a new one, or use a `BlockingSender`.
     #[error("the session was made before this process was forked")]
     Forked,
@@ -84,7 +97,7 @@ impl SendError {
     /// What sending the record again would do.
     pub fn retry(&self) -> Retry {
         match self {
-            Self::Closed | Self::Forked | Self::NoThread(_) => Retry::Safe,
+            Self::Closed | Self::Oversized { .. } | Self::Forked | Self::NoThread(_) => Retry::Safe,
             Self::Refused(_) => Retry::StillQueued,
             Self::Unconfirmed { .. } | Self::TicketConflict { .. } | Self::Diverged => {
                 Retry::MayDuplicate
@@ -111,6 +124,7 @@ impl SendError {
 
 /// Why `try_feed` did not take a record.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum TryFeedError<'a> {
     /// The byte budget is used up. Here is the record, to try again later.
     #[error("the session's byte budget is used up")]
@@ -118,4 +132,10 @@ pub enum TryFeedError<'a> {
     /// Waiting would not have helped.
     #[error(transparent)]
     Failed(#[from] SendError),
+}
+
+impl From<Forked> for SendError {
+    fn from(_: Forked) -> Self {
+        Self::Forked
+    }
 }

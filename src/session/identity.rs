@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 
-use super::{SessionConfig, Ticket};
+use super::config::SessionConfig;
+use super::ticket::Ticket;
 use crate::wire::{self, Point, QUEUE_KEY, ua};
 
 pub(super) struct Identity {

@@ -6,16 +6,19 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use prost::Message;
 
+use super::checkpoint::Checkpoint;
+use super::config::SessionConfig;
+use super::error::SendError;
 use super::identity::Identity;
-use super::outbox::{Chunk, Outbox};
+use super::outbox::{Chunk, Outbox, Oversized};
+use super::report::{Counters, SessionState, Stall};
+use super::ticket::Ticket;
 use super::timers::{Timer, Timers};
 use super::watchdog::Watchdog;
-use super::{Checkpoint, Counters, SessionConfig, SessionState, Stall, Ticket};
-use crate::buffers::Pool;
-use crate::clock::{self, Backoff};
-use crate::transport::{Code, Status};
-use crate::wire::ua::{self, response::Response};
-use crate::wire::{self, GAP_KEY, Point};
+use crate::model::{Code, GAP_KEY, Status};
+use crate::runtime::{Backoff, Pool, after};
+use crate::wire::ua::response::Response;
+use crate::wire::{self, Point, ua};
 
 /// What a gRPC server takes unless it says otherwise.
 const STOCK_REQUEST_LIMIT: usize = 4 << 20;
@@ -49,7 +52,8 @@ pub(super) enum Ending {
     Drained,
     GaveUp(Status),
     TicketConflict,
-    Diverged,
+    /// The error says all that there is to say.
+    Failed(SendError),
 }
 
 pub(super) enum Transmit {
@@ -94,6 +98,7 @@ pub(super) struct Machine {
     closing: bool,
     send_delay_over: bool,
     agent_limit: Option<usize>,
+    stop_at_oversized: bool,
     batch_bytes: usize,
     max_send_delay: Duration,
     max_reconnect_delay: Duration,
@@ -123,6 +128,7 @@ impl Machine {
             closing: false,
             send_delay_over: false,
             agent_limit: None,
+            stop_at_oversized: config.stop_at_oversized,
             batch_bytes: config.max_batch_bytes,
             max_send_delay: config.max_send_delay,
             max_reconnect_delay: config.max_reconnect_delay,
@@ -149,7 +155,18 @@ impl Machine {
             report.is_sent = true;
             return Some(Transmit::Request(report.encode(numbering.acked, limit)));
         }
-        let batch = self.outbox.next_batch(self.watchdog.batch_bytes(self.batch_bytes), limit);
+        let batch = loop {
+            match self.outbox.next_batch(self.watchdog.batch_bytes(self.batch_bytes), limit) {
+                Ok(batch) => break batch,
+                Err(Oversized { seq_no, size, limit, .. }) if self.stop_at_oversized => {
+                    if self.outbox.on_the_wire.records == 0 && self.report.is_none() {
+                        self.end(Ending::Failed(SendError::Oversized { seq_no, size, limit }));
+                    }
+                    return None;
+                }
+                Err(oversized) => self.outbox.reject(oversized),
+            }
+        };
         // Records that can never fit have no ack to wait for.
         self.outbox.acknowledge(numbering.acked);
         let transmit = match batch {
@@ -174,7 +191,7 @@ impl Machine {
     pub(super) fn poll_partial_batch(&mut self, now: Instant, urgent: bool) -> bool {
         let due = urgent || self.send_delay_over || self.outbox.on_the_wire.records == 0;
         if !due {
-            self.timers.set_no_later(Timer::SendDelay, clock::after(now, self.max_send_delay));
+            self.timers.set_no_later(Timer::SendDelay, after(now, self.max_send_delay));
         }
         let is_next = !self.outbox.has_unsent() && self.outbox.chunks() < MAX_PARTIAL_BATCHES;
         due && is_next && matches!(self.phase, Phase::Streaming { .. })
@@ -277,6 +294,12 @@ impl Machine {
         self.numbering.map(|Numbering { acked, point, .. }| Checkpoint { seq_no: acked, point })
     }
 
+    /// The largest request that the agent takes, while it has the session.
+    pub(super) fn request_limit(&self) -> Option<usize> {
+        let is_admitted = matches!(self.phase, Phase::Streaming { .. });
+        is_admitted.then_some(self.agent_limit.unwrap_or(STOCK_REQUEST_LIMIT))
+    }
+
     /// Why the agent could not be reached, or did not accept the last call.
     pub(super) fn failed_opening(&self) -> Option<&Stall> {
         match &self.state {
@@ -305,7 +328,7 @@ impl Machine {
                 Numbering { highest_sent: known.highest_sent, ..fresh }
             }
             Some(_) if reply.diverged && self.resumed.is_some() => {
-                return self.end(Ending::Diverged);
+                return self.end(Ending::Failed(SendError::Diverged));
             }
             Some(known) => {
                 let pending = self.report.as_ref().filter(|_| last + 1 == known.acked);

@@ -8,14 +8,15 @@ use std::time::{Duration, Instant};
 use event_listener::{Event, EventListener};
 use futures::task::AtomicWaker;
 
+use super::checkpoint::Checkpoint;
+use super::config::SessionConfig;
+use super::error::SendError;
 use super::machine::{Ending, Machine};
 use super::outbox::Chunk;
-use super::receipt::{Fate, Receipt};
-use super::{Checkpoint, Counters, SendError, SessionConfig, SessionState, Stall, Tally};
-use crate::NewRecord;
-use crate::buffers::Pool;
-use crate::clock::{self, Clock};
-use crate::sync::Lock;
+use super::receipt::{Outcomes, Receipt};
+use super::report::{Counters, SessionState, Stall, Tally};
+use crate::model::NewRecord;
+use crate::runtime::{Clock, Lock, Pool, after};
 use crate::wire::{BatchBuilder, MAX_MESSAGE_BYTES};
 
 /// What a record and each of its keys take in memory, beside their text.
@@ -56,6 +57,7 @@ pub(super) struct Results {
     pub(super) state: SessionState,
     pub(super) session_id: String,
     pub(super) checkpoint: Option<Checkpoint>,
+    pub(super) request_limit: Option<usize>,
     /// Records that failed alone.
     pub(super) rejected: u64,
     /// Set at the end: what those who still wait are told.
@@ -87,23 +89,27 @@ impl Mailbox {
         })
     }
 
-    /// Takes the record, or returns `None` if there is no room. `number` is given with a ticket.
-    #[inline]
+    /// Takes the records, or returns `None` if there is no room. Several are atomic, and get the
+    /// receipt of the last. `number` is that of the first, and is given with a ticket.
+    #[inline(always)]
     pub(super) fn offer(
         self: &Arc<Self>,
         number: Option<u64>,
-        record: &NewRecord<'_>,
+        records: &[NewRecord<'_>],
         has_claim: bool,
     ) -> Result<Option<Receipt>, SendError> {
-        let size = record.size();
+        let (count, is_atomic) = (records.len() as u64, records.len() > 1);
+        let size = records.iter().map(NewRecord::size).sum();
         if size > self.record_bytes {
             return Err(SendError::TooLarge { size, limit: self.record_bytes });
         }
-        if record.meta.len() > NewRecord::MAX_KEYS {
-            return Err(SendError::TooManyKeys(record.meta.len()));
+        let keys = NewRecord::count_keys(records);
+        if keys > NewRecord::MAX_KEYS {
+            return Err(SendError::TooManyKeys(keys));
         }
-        let timestamp = record.timestamp.unwrap_or_else(|| self.clock.unix_micros());
-        let cost = cost(record);
+        let is_timed = records.iter().all(|record| record.timestamp.is_some());
+        let now = if is_timed { 0 } else { self.clock.unix_micros() };
+        let cost = cost(records);
 
         let mut guard = self.requests.lock();
         let requests = &mut *guard;
@@ -112,7 +118,7 @@ impl Mailbox {
         }
         let previous = requests.last_number;
         let seq_no = number.unwrap_or(previous + 1);
-        if seq_no <= previous || seq_no == u64::MAX {
+        if seq_no <= previous || seq_no > u64::MAX - count {
             return Err(SendError::OutOfOrder { seq_no, previous });
         }
         let used = requests.spent - requests.freed + if has_claim { 0 } else { requests.set_aside };
@@ -120,34 +126,40 @@ impl Mailbox {
             return Ok(None);
         }
         let index = requests.received.records;
-        let filled = requests.open.take_if(|open| !open.batch.has_room(record, self.batch_bytes));
+        let filled = requests.open.take_if(|open| {
+            is_atomic || open.is_atomic || !open.batch.has_room(&records[0], self.batch_bytes)
+        });
         requests.full.extend(filled);
         let is_news = requests.open.is_none();
         let open = requests.open.get_or_insert_with(|| Chunk {
             first_index: index,
             batch: BatchBuilder::default(),
             cost: 0,
-            fate: Fate::new(self.clone()),
+            outcomes: Outcomes::new(self.clone()),
+            is_atomic,
         });
-        open.batch.push(seq_no, timestamp, record, (&self.pool, self.batch_bytes));
+        for (record, seq_no) in records.iter().zip(seq_no..u64::MAX) {
+            let timestamp = record.timestamp.unwrap_or(now);
+            open.batch.push(seq_no, timestamp, record, (&self.pool, self.batch_bytes));
+        }
         open.cost += cost as usize;
-        let fate = open.fate.clone();
-        requests.last_number = seq_no;
+        let outcomes = open.outcomes.clone();
+        requests.last_number = seq_no + count - 1;
         requests.spent += cost;
-        requests.received += Tally::one(size as u32);
+        requests.received += Tally { records: count, bytes: size as u64 };
         drop(guard);
 
         if is_news {
             self.driver.wake();
         }
-        Ok(Some(Receipt::new(fate, index)))
+        Ok(Some(Receipt::new(outcomes, index + count - 1)))
     }
 
     /// Only one feed at a time has a claim.
-    pub(super) fn claim(&self, record: &NewRecord<'_>) -> Option<Claim<'_>> {
+    pub(super) fn claim(&self, records: &[NewRecord<'_>]) -> Option<Claim<'_>> {
         let mut requests = self.requests.lock();
         (requests.set_aside == 0).then(|| {
-            requests.set_aside = cost(record);
+            requests.set_aside = cost(records);
             Claim { mailbox: self, cost: requests.set_aside }
         })
     }
@@ -168,7 +180,7 @@ impl Mailbox {
 
     /// Of several deadlines, the earliest counts.
     pub(super) fn close(&self, timeout: Option<Duration>) {
-        let deadline = timeout.map(|timeout| clock::after(self.clock.now(), timeout));
+        let deadline = timeout.map(|timeout| after(self.clock.now(), timeout));
         let mut requests = self.requests.lock();
         requests.closing = true;
         requests.close_deadline = requests.close_deadline.into_iter().chain(deadline).min();
@@ -240,12 +252,14 @@ impl Mailbox {
         let progressed = results.settled != settled;
         let is_news = progressed
             || results.state != *machine.state()
+            || results.request_limit != machine.request_limit()
             || results.checkpoint != machine.checkpoint();
         results.counters = counters;
         if is_news {
             results.settled = settled;
             results.rejected = counters.dropped.records;
             results.state = machine.state().clone();
+            results.request_limit = machine.request_limit();
             results.checkpoint = machine.checkpoint();
             machine.session_id().clone_into(&mut results.session_id);
         }
@@ -272,14 +286,14 @@ impl Mailbox {
             return 0;
         }
         let records = received.records - results.settled;
-        results.state = SessionState::Ended;
+        (results.state, results.request_limit) = (SessionState::Ended, None);
         results.counters.dropped = received - results.counters.acknowledged;
         results.counters.on_the_wire = Tally::default();
         results.failure = Some(match ending {
             Ending::Drained => SendError::Closed,
             Ending::GaveUp(cause) => SendError::Unconfirmed { records, cause },
             Ending::TicketConflict => SendError::TicketConflict { records },
-            Ending::Diverged => SendError::Diverged,
+            Ending::Failed(error) => error,
         });
         drop(results);
         self.changed.notify(usize::MAX);
@@ -310,6 +324,7 @@ impl Drop for Claim<'_> {
 }
 
 #[inline]
-fn cost(record: &NewRecord<'_>) -> u64 {
-    (record.size() + RECORD_OVERHEAD + record.meta.len() * KEY_OVERHEAD) as u64
+fn cost(records: &[NewRecord<'_>]) -> u64 {
+    let overhead = |record: &NewRecord<'_>| RECORD_OVERHEAD + record.meta.len() * KEY_OVERHEAD;
+    records.iter().map(|record| (record.size() + overhead(record)) as u64).sum()
 }

@@ -6,7 +6,6 @@ mod checkpoint;
 mod config;
 mod driver;
 mod error;
-pub(crate) mod fork;
 mod identity;
 mod machine;
 mod mailbox;

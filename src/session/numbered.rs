@@ -2,9 +2,13 @@
 
 use std::time::Duration;
 
+use super::checkpoint::Checkpoint;
+use super::error::{SendError, TryFeedError};
 use super::mailbox::Results;
-use super::{Checkpoint, Counters, Receipt, SendError, Sender, SessionState, TryFeedError};
-use crate::NewRecord;
+use super::receipt::Receipt;
+use super::report::{Counters, SessionState};
+use super::sender::Sender;
+use crate::model::NewRecord;
 
 /// Sends records that the application numbers itself: by a row id, say, or a position in a file.
 ///
@@ -37,8 +41,16 @@ impl NumberedSender {
         self.0.mailbox().ok()?.inspect(|results| results.checkpoint)
     }
 
+    /// Waits until the agent has the session, and returns the size of the largest request that it
+    /// takes. The encoding adds up to 45 bytes to a record, and 41 for each key. Cancelling it
+    /// changes nothing.
+    pub async fn max_request_size(&self) -> Result<usize, SendError> {
+        let known = |results: &Results| results.request_limit.map(Ok);
+        self.0.mailbox()?.until(|results| known(results).or(results.obstacle().map(Err))).await
+    }
+
     /// Why the session has ended, if it has.
-    pub(crate) fn ending(&self) -> Option<SendError> {
+    pub fn ending(&self) -> Option<SendError> {
         self.0.mailbox().ok()?.inspect(|results| results.failure.clone())
     }
 
@@ -49,7 +61,20 @@ impl NumberedSender {
         seq_no: u64,
         record: impl Into<NewRecord<'a>>,
     ) -> impl Future<Output = Result<Receipt, SendError>> {
-        self.0.feed_as(Some(seq_no), record.into())
+        self.0.feed_as(Some(seq_no), [record.into()])
+    }
+
+    /// Queues records with consecutive numbers, of which all are stored or none. Together they
+    /// have the limits of one record. If it is cancelled, none was queued.
+    pub async fn feed_atomic(
+        &self,
+        first_seq_no: u64,
+        records: &[NewRecord<'_>],
+    ) -> Result<(), SendError> {
+        if !records.is_empty() {
+            self.0.feed_as(Some(first_seq_no), records).await?;
+        }
+        Ok(())
     }
 
     /// As [`Sender::try_feed`].

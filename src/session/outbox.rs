@@ -10,9 +10,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::receipt::Fate;
-use super::{SendError, Tally};
-use crate::buffers::Pool;
+use super::error::SendError;
+use super::receipt::Outcomes;
+use super::report::Tally;
+use crate::runtime::Pool;
 use crate::wire::{BatchBuilder, DraftRow};
 
 /// Records that were accepted together.
@@ -21,7 +22,9 @@ pub(super) struct Chunk {
     pub(super) batch: BatchBuilder,
     /// What it takes of the byte budget.
     pub(super) cost: usize,
-    pub(super) fate: Arc<Fate>,
+    pub(super) outcomes: Arc<Outcomes>,
+    /// It goes in one request or not at all.
+    pub(super) is_atomic: bool,
 }
 
 #[derive(Default)]
@@ -49,6 +52,14 @@ pub(super) struct Outbox {
 pub(super) struct Outgoing {
     pub(super) request: Bytes,
     pub(super) last_seq_no: u64,
+}
+
+/// The next records need a request above the agent's limit.
+pub(super) struct Oversized {
+    pub(super) seq_no: u64,
+    pub(super) size: usize,
+    pub(super) limit: usize,
+    records: u64,
 }
 
 impl Outbox {
@@ -122,32 +133,42 @@ impl Outbox {
         self.front > before
     }
 
-    /// The next batch, of about `target` bytes. A record above `limit` fails alone on the way.
-    pub(super) fn next_batch(&mut self, target: usize, limit: usize) -> Option<Outgoing> {
-        loop {
-            let stop = self.rejected.iter().copied().find(|&index| index >= self.sent);
-            if stop == Some(self.sent) {
-                self.sent += 1;
-                continue;
-            }
-            let chunk = self.chunks.partition_point(|chunk| chunk.end() <= self.sent);
-            let chunk = self.chunks.get_mut(chunk)?;
-            let first = (self.sent - chunk.first_index) as usize;
-            let end = (stop.unwrap_or(u64::MAX).min(chunk.end()) - chunk.first_index) as usize;
-            let count = chunk.batch.count_fitting(first..end, target.min(limit));
-            let request = chunk.batch.encode(first..first + count, self.shift, &self.pool);
-            if request.len() > limit {
-                chunk.fate.reject(self.sent, SendError::TooLarge { size: request.len(), limit });
-                let place = self.rejected.partition_point(|&index| index < self.sent);
-                self.rejected.insert(place, self.sent);
-                continue;
-            }
-            let rows = &chunk.batch.rows()[first..first + count];
-            self.on_the_wire += tally(rows);
-            self.sent += count as u64;
-            self.ever_sent = self.ever_sent.max(self.sent);
-            let last_seq_no = rows.last()?.number.wrapping_add(self.shift);
-            return Some(Outgoing { request, last_seq_no });
+    /// The next batch, of about `target` bytes.
+    pub(super) fn next_batch(
+        &mut self,
+        target: usize,
+        limit: usize,
+    ) -> Result<Option<Outgoing>, Oversized> {
+        while self.rejected.binary_search(&self.sent).is_ok() {
+            self.sent += 1;
+        }
+        let stop = self.rejected.iter().copied().find(|&index| index > self.sent);
+        let chunk = self.chunks.partition_point(|chunk| chunk.end() <= self.sent);
+        let Some(chunk) = self.chunks.get_mut(chunk) else { return Ok(None) };
+        let first = (self.sent - chunk.first_index) as usize;
+        let end = (stop.unwrap_or(u64::MAX).min(chunk.end()) - chunk.first_index) as usize;
+        let target = if chunk.is_atomic { usize::MAX } else { target.min(limit) };
+        let count = chunk.batch.count_fitting(first..end, target);
+        let request = chunk.batch.encode(first..first + count, self.shift, &self.pool);
+        let rows = &chunk.batch.rows()[first..first + count];
+        let seq_no = |row: usize| rows[row].number.wrapping_add(self.shift);
+        if request.len() > limit {
+            let (size, records) = (request.len(), count as u64);
+            return Err(Oversized { seq_no: seq_no(0), size, limit, records });
+        }
+        let last_seq_no = seq_no(count - 1);
+        self.on_the_wire += tally(rows);
+        self.sent += count as u64;
+        self.ever_sent = self.ever_sent.max(self.sent);
+        Ok(Some(Outgoing { request, last_seq_no }))
+    }
+
+    /// Fails the records that `next_batch` has just refused, so that later ones can go.
+    pub(super) fn reject(&mut self, Oversized { size, limit, records, .. }: Oversized) {
+        let chunk = &self.chunks[self.chunks.partition_point(|chunk| chunk.end() <= self.sent)];
+        for index in self.sent..self.sent + records {
+            chunk.outcomes.reject(index, SendError::TooLarge { size, limit });
+            self.rejected.insert(self.rejected.partition_point(|&other| other < index), index);
         }
     }
 }

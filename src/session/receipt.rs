@@ -8,10 +8,9 @@ use std::task::{Context, Poll, ready};
 use event_listener::EventListener;
 use futures::FutureExt;
 
-use super::SendError;
-use super::fork::ProcessLocal;
+use super::error::SendError;
 use super::mailbox::Mailbox;
-use crate::sync::Lock;
+use crate::runtime::{Lock, ProcessLocal};
 
 /// Resolves once its record, and every one before it, is on the agent's disk or has failed.
 ///
@@ -20,33 +19,33 @@ use crate::sync::Lock;
 pub struct Receipt(ProcessLocal<Awaited>);
 
 struct Awaited {
-    fate: Arc<Fate>,
+    outcomes: Arc<Outcomes>,
     index: u64,
     listener: Option<EventListener>,
 }
 
 /// Shared by the receipts of one chunk, so that its failures are forgotten along with them.
-pub(super) struct Fate {
+pub(super) struct Outcomes {
     mailbox: Arc<Mailbox>,
     rejected: Lock<Vec<(u64, SendError)>>,
 }
 
 impl Receipt {
     #[inline]
-    pub(super) fn new(fate: Arc<Fate>, index: u64) -> Self {
-        Self(ProcessLocal::new(Awaited { fate, index, listener: None }))
+    pub(super) fn new(outcomes: Arc<Outcomes>, index: u64) -> Self {
+        Self(ProcessLocal::new(Awaited { outcomes, index, listener: None }))
     }
 
     /// What awaiting would give now, if anything. Unlike awaiting, it hurries no batch.
     pub fn outcome(&self) -> Option<Result<(), SendError>> {
-        self.0.get().map_or_else(|forked| Some(Err(forked)), Awaited::outcome)
+        self.0.get().map_or_else(|forked| Some(Err(forked.into())), Awaited::outcome)
     }
 }
 
 impl Awaited {
     fn outcome(&self) -> Option<Result<(), SendError>> {
-        let outcome = self.fate.mailbox.outcome_below(self.index + 1)?;
-        let rejected = self.fate.rejected.lock();
+        let outcome = self.outcomes.mailbox.outcome_below(self.index + 1)?;
+        let rejected = self.outcomes.rejected.lock();
         let own = rejected.iter().find(|(index, _)| *index == self.index);
         Some(own.map_or(outcome, |(_, error)| Err(error.clone())))
     }
@@ -66,8 +65,8 @@ impl Future for Receipt {
                 ready!(listener.poll_unpin(cx));
                 this.listener = None;
             } else {
-                this.listener = Some(this.fate.mailbox.listen());
-                this.fate.mailbox.hurry_below(this.index + 1);
+                this.listener = Some(this.outcomes.mailbox.listen());
+                this.outcomes.mailbox.hurry_below(this.index + 1);
             }
         }
     }
@@ -75,7 +74,11 @@ impl Future for Receipt {
 
 impl Clone for Receipt {
     fn clone(&self) -> Self {
-        Self(self.0.map(|own| Awaited { fate: own.fate.clone(), index: own.index, listener: None }))
+        Self(self.0.map(|own| Awaited {
+            outcomes: own.outcomes.clone(),
+            index: own.index,
+            listener: None,
+        }))
     }
 }
 
@@ -85,7 +88,7 @@ impl std::fmt::Debug for Receipt {
     }
 }
 
-impl Fate {
+impl Outcomes {
     pub(super) fn new(mailbox: Arc<Mailbox>) -> Arc<Self> {
         Arc::new(Self { mailbox, rejected: Lock::default() })
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::{Add, AddAssign, Sub};
 
-use crate::transport::Status;
+use crate::model::Status;
 
 /// Whether records are getting through.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -21,6 +21,7 @@ pub enum SessionState {
 
 /// Why a session makes no progress.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Stall {
     /// The last call failed.
     Disconnected(Status),

@@ -9,27 +9,32 @@ use std::time::Duration;
 use event_listener::EventListener;
 use futures::FutureExt;
 
-use super::fork::ProcessLocal;
+use super::error::{SendError, TryFeedError};
 use super::mailbox::{Claim, Mailbox};
-use super::{Counters, Receipt, SendError, SessionState, TryFeedError};
-use crate::NewRecord;
+use super::receipt::Receipt;
+use super::report::{Counters, SessionState};
+use crate::model::NewRecord;
+use crate::runtime::ProcessLocal;
 
 /// Sends records through a [`Session`](super::Session). Clones share the session; dropping the
 /// last one lets it drain, with no deadline, and close.
 ///
 /// In a forked child every method fails at once with [`SendError::Forked`].
 pub struct Sender {
-    link: ProcessLocal<Arc<Link>>,
+    mailbox: ProcessLocal<Arc<CloseOnDrop>>,
     /// How many of the session's rejected records this handle has been told of.
     told_rejected: AtomicU64,
 }
 
 /// Closes the session when the last handle is gone.
-struct Link(Arc<Mailbox>);
+struct CloseOnDrop(Arc<Mailbox>);
 
 impl Sender {
     pub(super) fn new(mailbox: Arc<Mailbox>) -> Self {
-        Self { link: ProcessLocal::new(Arc::new(Link(mailbox))), told_rejected: AtomicU64::new(0) }
+        Self {
+            mailbox: ProcessLocal::new(Arc::new(CloseOnDrop(mailbox))),
+            told_rejected: AtomicU64::new(0),
+        }
     }
 
     /// Queues a record, waiting only for room in the byte budget.
@@ -40,7 +45,7 @@ impl Sender {
         &self,
         record: impl Into<NewRecord<'a>>,
     ) -> impl Future<Output = Result<Receipt, SendError>> {
-        self.feed_as(None, record.into())
+        self.feed_as(None, [record.into()])
     }
 
     /// Queues a record if there is room, and else hands it back. It never waits.
@@ -106,7 +111,7 @@ impl Sender {
 
     #[inline]
     pub(super) fn mailbox(&self) -> Result<&Arc<Mailbox>, SendError> {
-        self.link.get().map(|link| &link.0)
+        Ok(&self.mailbox.get()?.0)
     }
 
     #[inline]
@@ -115,7 +120,9 @@ impl Sender {
         number: Option<u64>,
         record: NewRecord<'a>,
     ) -> Result<Receipt, TryFeedError<'a>> {
-        self.mailbox()?.offer(number, &record, false)?.ok_or(TryFeedError::Full(record))
+        self.mailbox()?
+            .offer(number, std::slice::from_ref(&record), false)?
+            .ok_or(TryFeedError::Full(record))
     }
 
     /// Written as one `poll_fn`, since each layer of `async` would copy the record and the result
@@ -124,14 +131,14 @@ impl Sender {
     pub(super) fn feed_as<'a>(
         &self,
         number: Option<u64>,
-        record: NewRecord<'a>,
+        records: impl AsRef<[NewRecord<'a>]>,
     ) -> impl Future<Output = Result<Receipt, SendError>> {
         let mut waiting: Option<(Option<Claim<'_>>, EventListener)> = None;
         poll_fn(move |cx| {
             let mailbox = self.mailbox()?;
             loop {
                 let has_claim = matches!(waiting, Some((Some(_), _)));
-                if let Some(receipt) = mailbox.offer(number, &record, has_claim)? {
+                if let Some(receipt) = mailbox.offer(number, records.as_ref(), has_claim)? {
                     waiting = None;
                     return Poll::Ready(Ok(receipt));
                 }
@@ -140,7 +147,7 @@ impl Sender {
                 }
                 let (changed, claim) =
                     (mailbox.listen(), waiting.take().and_then(|(claim, _)| claim));
-                waiting = Some((claim.or_else(|| mailbox.claim(&record)), changed));
+                waiting = Some((claim.or_else(|| mailbox.claim(records.as_ref())), changed));
             }
         })
     }
@@ -150,7 +157,7 @@ impl Sender {
         number: Option<u64>,
         record: NewRecord<'_>,
     ) -> Result<(), SendError> {
-        let mut receipt = self.feed_as(number, record).await?;
+        let mut receipt = self.feed_as(number, [record]).await?;
         let outcome = (&mut receipt).await.map_err(|error| error.with_receipt(receipt));
         if let Err(SendError::TooLarge { .. }) = outcome {
             // A flush may have reported this one already.
@@ -172,7 +179,7 @@ impl Clone for Sender {
     fn clone(&self) -> Self {
         // Records that failed before the clone existed are none of its business.
         let rejected = self.mailbox().map_or(0, |mailbox| mailbox.inspect(|all| all.rejected));
-        Self { link: self.link.map(Arc::clone), told_rejected: AtomicU64::new(rejected) }
+        Self { mailbox: self.mailbox.map(Arc::clone), told_rejected: AtomicU64::new(rejected) }
     }
 }
 
@@ -182,7 +189,7 @@ impl std::fmt::Debug for Sender {
     }
 }
 
-impl Drop for Link {
+impl Drop for CloseOnDrop {
     fn drop(&mut self) {
         let records = self.0.counters().in_flight.records;
         let state = self.0.inspect(|results| results.state.clone());

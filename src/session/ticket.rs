@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::clock;
+use crate::runtime::fill_from_system;
 
 const PREFIX: &str = "ticket1";
 const HEX_DIGITS: usize = 32;
@@ -25,9 +25,20 @@ impl Ticket {
     /// A new ticket, from the operating system's random source.
     pub fn generate() -> Self {
         let mut bytes = [[0; 16]; 2];
-        clock::fill_from_system(bytes.as_flattened_mut());
+        fill_from_system(bytes.as_flattened_mut());
         let [id, proof] = bytes.map(u128::from_le_bytes);
-        Self { id: format!("{id:032x}"), proof }
+        Self::new(id, proof)
+    }
+
+    /// A ticket that an application derives from something that it keeps anyway. Whoever can guess
+    /// `proof` can write under the id.
+    pub fn new(id: u128, proof: u128) -> Self {
+        Self::named(format!("{id:032x}"), proof)
+    }
+
+    /// Only an id of 32 hex digits survives `to_text`.
+    pub(crate) fn named(id: String, proof: u128) -> Self {
+        Self { id, proof }
     }
 
     /// The session id, which consumers see.
@@ -40,7 +51,7 @@ impl Ticket {
         format!("{PREFIX}:{}:{:032x}", self.id, self.proof)
     }
 
-    pub(super) fn proof(&self) -> [u8; 16] {
+    pub(crate) fn proof(&self) -> [u8; 16] {
         self.proof.to_be_bytes()
     }
 }
@@ -54,9 +65,7 @@ impl FromStr for Ticket {
             _ => Err(InvalidTicket),
         };
         match text.trim_start_matches('\u{feff}').trim().split(':').collect::<Vec<_>>()[..] {
-            [PREFIX, id, proof] => {
-                Ok(Self { id: format!("{:032x}", hex(id)?), proof: hex(proof)? })
-            }
+            [PREFIX, id, proof] => Ok(Self::new(hex(id)?, hex(proof)?)),
             _ => Err(InvalidTicket),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::clock;
+use crate::runtime::after;
 
 /// In the order in which they fire when several are due.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub(super) struct Timers([Option<Instant>; ALL.len()]);
 
 impl Timers {
     pub(super) fn set(&mut self, timer: Timer, now: Instant, delay: Duration) {
-        self.0[timer as usize] = Some(clock::after(now, delay));
+        self.0[timer as usize] = Some(after(now, delay));
     }
 
     /// Sets the timer, unless it is due sooner already.

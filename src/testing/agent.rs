@@ -7,14 +7,15 @@ use std::task::{Poll, Waker};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, stream};
 
-use super::{ManualClock, MemoryDisk};
+use super::clock::ManualClock;
+use super::disk::MemoryDisk;
 use crate::agent::{Agent, AgentConfig, AgentError};
+use crate::model::{Entry, Name, Record, Status};
 use crate::queue::{QueueError, Storage};
-use crate::sync::Lock;
-use crate::transport::{Incoming, Listener, Reply, Service, Status};
+use crate::runtime::Lock;
+use crate::runtime::transport::{Incoming, Listener, Reply, Service};
 use crate::transports::loopback::{self, LoopbackTransport};
 use crate::wire::SESSION_PATH;
-use crate::{Entry, Name, Record};
 
 /// An agent for tests, over loopback. It shows what it stored, and can cut its links, hold back
 /// its acks and lose power. Clones share it.
@@ -157,3 +158,5 @@ impl Service for Link {
         Reply { max_request_size: reply.max_request_size, messages: messages.boxed() }
     }
 }
+
+crate::model::opaque_debug!(MemoryAgent);

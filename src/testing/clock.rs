@@ -5,9 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use crate::clock::{self, Clock, Sleep};
-use crate::sync::Lock;
-use crate::threads::{Job, Workers};
+use crate::runtime::{Clock, Job, Lock, Sleep, Workers, after};
 
 /// 2023-11-14, so that timestamps look like real ones.
 const FIRST_UNIX_MICROS: u64 = 1_700_000_000_000_000;
@@ -54,7 +52,7 @@ impl ManualClock {
     /// timers, advance by [`Self::until_next_timer`] at a time.
     pub fn advance(&self, by: Duration) {
         let mut state = self.0.lock();
-        state.now = clock::after(state.now, by);
+        state.now = after(state.now, by);
         state.unix_micros = state.unix_micros.saturating_add(by.as_micros() as u64);
         let now = state.now;
         while let Some(due) = state.timers.first_entry().filter(|first| first.key().0 <= now) {
@@ -109,7 +107,7 @@ impl Workers for ManualClock {
     }
 
     fn run_after(&self, delay: Duration, job: Job) {
-        self.book(clock::after(self.now(), delay), job);
+        self.book(after(self.now(), delay), job);
     }
 }
 
@@ -139,3 +137,5 @@ impl Drop for ManualSleep {
         self.cancel();
     }
 }
+
+crate::model::opaque_debug!(ManualClock);

@@ -16,7 +16,7 @@ use std::sync::{Arc, MutexGuard, Weak};
 
 use super::inode::Inode;
 use crate::queue::{BLOCK_BYTES, DirEntry, File, FileSystem, OpenMode};
-use crate::sync::Lock;
+use crate::runtime::Lock;
 
 const FULL_SIZE: u64 = 1 << 40;
 
@@ -381,3 +381,7 @@ fn check_alignment(bytes: &[u8], position: u64) -> io::Result<()> {
 fn injected() -> io::Error {
     io::Error::other("injected input/output error")
 }
+
+crate::model::opaque_debug!(MemoryDisk);
+
+crate::model::opaque_debug!(Mount);

@@ -4,8 +4,9 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::columns::ColumnReader;
-use super::fields::{Numbers, Span, Value, WRONG_TYPE};
-use super::{GAP_KEY, Malformed, ua};
+use super::fields::{Numbers, Value, WRONG_TYPE};
+use super::{Malformed, ua};
+use crate::model::{GAP_KEY, Span};
 
 pub(super) const INITIALIZE: u64 = 1;
 pub(super) const DATA_BATCH: u64 = 2;

@@ -5,12 +5,12 @@ use std::ops::Range;
 use bytes::Bytes;
 use prost::encoding::encoded_len_varint;
 
-use super::batch::{DATA_BATCH, MAX_KEYS, META, PAYLOAD, SEQ_NO, TIMESTAMP};
+use super::Malformed;
+use super::batch::{Batch, DATA_BATCH, MAX_KEYS, META, PAYLOAD, Request, SEQ_NO, TIMESTAMP};
 use super::columns::ColumnWriter;
 use super::fields::{put_bytes, put_long_varint, put_prefix};
-use super::{Batch, Malformed, Request};
-use crate::NewRecord;
-use crate::buffers::{Buffer, POOLED_BYTES, Pool};
+use crate::model::NewRecord;
+use crate::runtime::{Buffer, POOLED_BYTES, Pool};
 
 /// Upper bounds of what the encoding adds to a request, a record, a key and a value.
 const REQUEST_FRAMING: usize = 18;
@@ -83,8 +83,13 @@ impl BatchBuilder {
     /// Whether the request stays within `limit` bytes. An empty batch takes any record.
     #[inline]
     pub(crate) fn has_room(&self, record: &NewRecord<'_>, limit: usize) -> bool {
-        let fits = REQUEST_FRAMING + self.size_bound + Self::size_bound(record) <= limit;
+        let fits = self.request_bound() + Self::size_bound(record) <= limit;
         self.rows.is_empty() || fits && self.keys.len() < CROWDED_KEYS
+    }
+
+    /// The most that a request of all its rows takes.
+    pub(crate) fn request_bound(&self) -> usize {
+        REQUEST_FRAMING + self.size_bound
     }
 
     /// The most that a record adds to a request.
@@ -143,7 +148,7 @@ impl BatchBuilder {
 
     /// How many of `rows`, and at least one, surely fit a request of `limit` bytes.
     pub(crate) fn count_fitting(&self, rows: Range<usize>, limit: usize) -> usize {
-        if REQUEST_FRAMING + self.size_bound <= limit {
+        if self.request_bound() <= limit {
             return rows.len();
         }
         let mut size = REQUEST_FRAMING;

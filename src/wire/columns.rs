@@ -1,7 +1,8 @@
 //! Record metadata by column: for each key its values, and the runs of records without it.
 
 use super::Malformed;
-use super::fields::{Numbers, Span, put_bytes, put_varint};
+use super::fields::{Numbers, put_bytes, put_varint};
+use crate::model::Span;
 
 const KEY: u64 = 1;
 const VALUE: u64 = 2;

@@ -1,20 +1,12 @@
 //! Protobuf fields, read in place. Cursors hold positions only, so they borrow nothing.
 
-use std::ops::Range;
-
 use super::Malformed;
+use crate::model::Span;
 
 const TRUNCATED: Malformed = Malformed("the protobuf encoding is cut short");
 pub(super) const WRONG_TYPE: Malformed = Malformed("a protobuf field has the wrong type");
 /// The bit of each byte in a varint that says that another follows.
 const MORE: u64 = 0x8080_8080_8080_8080;
-
-/// A part of a message. Reading from it moves its start.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Span {
-    pub(super) start: u32,
-    pub(super) end: u32,
-}
 
 pub(super) enum Value {
     Number(u64),
@@ -22,15 +14,11 @@ pub(super) enum Value {
     Fixed,
 }
 
+/// Reading from a span moves its start.
 impl Span {
     pub(super) fn whole(data: &[u8]) -> Result<Self, Malformed> {
         let end = u32::try_from(data.len()).map_err(|_| Malformed("the message is above 4 GiB"))?;
         Ok(Self { start: 0, end })
-    }
-
-    #[inline]
-    pub(crate) fn range(self) -> Range<usize> {
-        self.start as usize..self.end as usize
     }
 
     pub(super) fn is_empty(self) -> bool {

@@ -6,6 +6,7 @@ mod builder;
 mod columns;
 mod fields;
 mod page;
+mod status;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -13,7 +14,7 @@ pub(crate) use batch::{Batch, Request};
 pub(crate) use builder::{BatchBuilder, DraftRow};
 pub(crate) use generated::ackline::{storage as stored, v1};
 pub(crate) use generated::n_unified_agent_proto::{self as ua, Point};
-pub(crate) use page::{Page, Pager, Row};
+pub(crate) use page::Pager;
 
 pub(crate) const SESSION_PATH: &str = "/NUnifiedAgentProto.UnifiedAgentService/Session";
 pub(crate) const READ_PATH: &str = "/ackline.v1.Consumers/Read";
@@ -21,27 +22,15 @@ pub(crate) const CONTROL_PATH: &str = "/ackline.v1.Consumers/Control";
 
 /// The key of the session metadata that names the queue.
 pub(crate) const QUEUE_KEY: &str = "_queue";
-/// A record with no payload and this key of its own is a loss report, and the value its detail.
-pub(crate) const GAP_KEY: &str = "_gap";
-/// With this key beside it, the report is a forwarded gap, and `GAP_KEY` has its offsets.
-pub(crate) const GAP_CAUSE_KEY: &str = "_gap_cause";
 pub(crate) const MAX_SESSION_ID_BYTES: usize = 256;
 pub(crate) const MAX_SESSION_META_BYTES: usize = 64 << 10;
 /// No setting raises a message above this, so that positions within one fit 32 bits.
 pub(crate) const MAX_MESSAGE_BYTES: usize = 256 << 20;
 
-pub(crate) const GRPC_PREFIX_BYTES: usize = 5;
-
 /// What is wrong with a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct Malformed(pub(crate) &'static str);
-
-/// gRPC's prefix for a message of `len` bytes that is not compressed.
-pub(crate) fn grpc_prefix(len: usize) -> [u8; GRPC_PREFIX_BYTES] {
-    let [a, b, c, d] = (len as u32).to_be_bytes();
-    [0, a, b, c, d]
-}
 
 pub(crate) fn encode(message: &impl prost::Message) -> bytes::Bytes {
     message.encode_to_vec().into()

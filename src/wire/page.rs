@@ -2,54 +2,23 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use prost::Message;
 
-use super::batch::PAYLOAD;
-use super::fields::Span;
-use super::{Batch, Malformed, v1};
+use super::batch::{Batch, PAYLOAD};
+use super::{Malformed, v1};
+use crate::model::{Origin, Page, Row, Span};
 
 const MAX_ROWS: usize = 4096;
 const MAX_LABELS: usize = 32_768;
-
-/// Consecutive records, as positions within the batch that they share.
-pub(crate) struct Page {
-    pub(crate) first_offset: u64,
-    pub(crate) origin: Arc<v1::Origin>,
-    pub(crate) body: Bytes,
-    pub(crate) rows: Vec<Row>,
-    labels: Vec<(Span, Span)>,
-}
-
-pub(crate) struct Row {
-    pub(crate) seq_no: u64,
-    pub(crate) timestamp: u64,
-    pub(crate) payload: Span,
-    /// Indexes into the page's labels.
-    labels: Span,
-}
 
 /// Yields the pages of one run.
 pub(crate) struct Pager {
     /// Its cursors stand at the record with the index `next_index`.
     batch: Batch,
-    origin: Arc<v1::Origin>,
+    origin: Arc<Origin>,
     received_at: u64,
     next_index: u32,
     next_offset: u64,
-}
-
-impl Page {
-    #[inline]
-    pub(crate) fn bytes(&self, span: Span) -> &[u8] {
-        &self.body[span.range()]
-    }
-
-    pub(crate) fn labels(&self, row: &Row) -> impl Iterator<Item = (&str, &str)> + Clone {
-        // The batch was checked, so the fallback is never taken.
-        let text = |span: Span| span.text(&self.body).unwrap_or_default();
-        self.labels[row.labels.range()].iter().map(move |&(key, value)| (text(key), text(value)))
-    }
 }
 
 impl Pager {
@@ -59,10 +28,12 @@ impl Pager {
         if !ends || run.skip.checked_add(run.count) != Some(batch.count()) {
             return Err(Malformed("a run does not match its batch"));
         }
-        let origin = v1::Origin::decode(run.origin).map_err(|_| Malformed("bad origin"))?;
+        let v1::Origin { session_id, meta } =
+            v1::Origin::decode(run.origin).map_err(|_| Malformed("bad origin"))?;
+        let meta = meta.into_iter().map(|label| (label.key, label.value)).collect();
         let mut pager = Self {
             batch,
-            origin: Arc::new(origin),
+            origin: Arc::new(Origin { session_id, meta }),
             received_at: run.received_at,
             next_index: 0,
             next_offset: run.first_offset,

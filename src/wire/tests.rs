@@ -10,8 +10,8 @@ use proptest::test_runner::{Config, RngSeed};
 use prost::Message;
 
 use super::*;
-use crate::buffers::Pool;
-use crate::{NewRecord, Record};
+use crate::model::{NewRecord, Record};
+use crate::runtime::Pool;
 
 /// A timestamp, a payload and metadata.
 type Plain = (u64, Vec<u8>, BTreeMap<String, String>);

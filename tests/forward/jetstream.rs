@@ -205,7 +205,7 @@ fn a_gap_is_one_message_also_after_lost_commits() {
         block_on(queue.append(["x".repeat(30_000)])).unwrap();
     }
     block_on(queue.close()).unwrap();
-    let first = queue.stats().first_offset;
+    let first = queue.status().first_offset;
     agent.restart();
     cluster.wait_for(1 + 20 - first);
     lose_commits(&mut agent);

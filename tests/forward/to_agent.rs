@@ -83,7 +83,7 @@ impl World {
     }
 
     fn lag(&mut self, agent: &MemoryAgent) -> u64 {
-        self.queue(agent).stats().consumers[0].lag
+        self.queue(agent).status().consumers[0].lag
     }
 
     /// Long enough for any retry.
@@ -106,7 +106,7 @@ fn texts(agent: &MemoryAgent, queue: &str) -> Vec<String> {
 }
 
 fn stats(agent: &MemoryAgent) -> ForwarderStats {
-    agent.agent().forwarders().remove(0)
+    agent.agent().status().forwarders.remove(0)
 }
 
 #[test]
@@ -465,5 +465,5 @@ fn the_forwarder_ends_with_its_agent() {
     let forwarder = world.forward(&near, &far);
     world.pool.run_until(near.agent().shutdown());
     world.pool.run_until(forwarder);
-    assert_eq!(near.agent().forwarders(), []);
+    assert_eq!(near.agent().status().forwarders, []);
 }

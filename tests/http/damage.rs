@@ -62,7 +62,7 @@ fn records_that_retention_dropped_are_one_gap() {
     server.push("");
     server.poll("");
     (0..30).for_each(|_| server.push(&"x".repeat(100_000)));
-    let last = server.queue().stats().first_offset - 1;
+    let last = server.queue().status().first_offset - 1;
     assert_eq!(server.poll("")[0]["value"], json!({"from": 0, "to": last, "cause": "dropped"}));
     server.commit("");
     assert_eq!(server.poll("")[0]["offset"], last + 1);

@@ -42,10 +42,10 @@ fn a_push_that_does_not_fit_stores_nothing_and_is_dropped_once_its_client_has_gi
     socket.shutdown(Shutdown::Write).unwrap();
     Reply::read(socket).error(503);
     server.poll("auto_commit=true");
-    assert_eq!(server.queue().stats().next_offset, 1);
+    assert_eq!(server.queue().status().next_offset, 1);
 
     server.push(&lines);
-    assert_eq!(server.queue().stats().next_offset, 3001);
+    assert_eq!(server.queue().status().next_offset, 3001);
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn no_coding_of_a_body_is_stored_as_text() {
     ] {
         Reply::read(raw(&server, headers, b"2\r\n\x1f\x8b\r\n0\r\n\r\n")).error(status);
     }
-    assert_eq!(server.queue().stats().next_offset, 0);
+    assert_eq!(server.queue().status().next_offset, 0);
 }
 
 #[test]

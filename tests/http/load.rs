@@ -60,7 +60,7 @@ fn a_backlog_comes_in_order_and_is_read_from_the_disk_about_once() {
     }
     assert!(received == sent && server.texts(1).is_empty());
     // Reading each poll's batch anew would make it 500,000.
-    assert!(server.queue().stats().counters.served < 150_000);
+    assert!(server.queue().counters().served < 150_000);
 }
 
 #[test]

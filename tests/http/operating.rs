@@ -26,7 +26,7 @@ fn metrics_count_what_happened() {
     server.texts(9);
     server.commit("offset=0");
     server.clock.manual.advance(Duration::from_secs(42));
-    let stats = server.queue().stats();
+    let stats = server.queue().status();
     assert_metrics(
         &server,
         &[

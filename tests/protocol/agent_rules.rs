@@ -173,7 +173,7 @@ fn duplicates_are_dropped_and_acknowledged_after_a_power_cut_and_ids_are_per_que
         [9, 9, 12]
     );
     assert_eq!(lab.stored(), ["r5", "r6", "r9", "r10", "r12"]);
-    assert_eq!(lab.queue("default").stats().counters.deduplicated, 3);
+    assert_eq!(lab.queue("default").counters().deduplicated, 3);
     let elsewhere = Initialize { session_id: "app".into(), ..with_meta("_queue", "other") };
     assert_eq!(Call::open(lab, elsewhere).1.last_seq_no, 0);
 }
@@ -261,7 +261,7 @@ fn clients_that_stop_in_mid_message_do_not_keep_the_memory_from_others() {
     lab.pass(6 * SECOND);
     assert_eq!(receipt.outcome(), Some(Ok(())));
     lab.pass(70 * SECOND);
-    assert_eq!(lab.queue("default").stats().sessions.len(), 1);
+    assert_eq!(lab.queue("default").status().sessions.len(), 1);
 }
 
 #[test]
@@ -292,7 +292,7 @@ fn a_panic_in_one_call_leaves_the_others_working() {
         .call(SESSION, requests.chain(stream::poll_fn(|_| panic!("on purpose"))).boxed());
     assert_eq!(lab.now(reply.messages.try_collect::<Vec<_>>()).unwrap_err().code(), Code::Internal);
     lab.now(sender.send("fine")).unwrap();
-    assert_eq!(lab.queue("default").stats().sessions.len(), 1);
+    assert_eq!(lab.queue("default").status().sessions.len(), 1);
 }
 
 #[test]
@@ -324,7 +324,7 @@ fn deduplication_outlives_deleted_records_and_a_restart() {
     Call::open(lab, hello("app", Some(1), &[1; 16])).0.store(lab, &[1, 2]);
     let queue = lab.queue("default");
     let mut consumer = lab.now(queue.consumer("c")).unwrap();
-    while queue.stats().first_offset < 10 {
+    while queue.status().first_offset < 10 {
         lab.now(queue.append([&[0; 5000]])).unwrap();
         while lab.try_now(consumer.next()).is_some() {}
         lab.now(consumer.commit()).unwrap();

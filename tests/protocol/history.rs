@@ -187,7 +187,7 @@ fn a_loss_report_is_a_gap_for_every_reader_and_only_an_empty_record_can_be_one()
         assert!(!gap.to_string().contains(char::is_control), "{gap}");
         assert!(matches!(lab.now(reader.try_next()), Ok(Some(Entry::Record(_)))));
     }
-    assert_eq!(lab.queue("default").stats().counters.gaps, 2);
+    assert_eq!(lab.queue("default").counters().gaps, 2);
 }
 
 #[test]

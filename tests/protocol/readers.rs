@@ -57,7 +57,7 @@ fn an_offset_that_was_read_ahead_and_not_yielded_cannot_be_committed() {
         lab.now(consumer.committer().commit_through(1)),
         Err(ReadError::NotYielded(1))
     ));
-    assert_eq!(lab.queue("q").stats().consumers[0].position, 0);
+    assert_eq!(lab.queue("q").status().consumers[0].position, 0);
 }
 
 #[test]

@@ -63,7 +63,7 @@ fn a_stream_and_its_commits_go_on_through_a_restart() {
     append(lab, &["b"]);
     assert_eq!(next(lab, &mut consumer).unwrap(), "b");
     lab.finish(commit).unwrap();
-    assert_eq!(lab.queue("q").stats().consumers[0].position, 1);
+    assert_eq!(lab.queue("q").status().consumers[0].position, 1);
 }
 
 #[test]
@@ -107,7 +107,7 @@ fn a_stream_that_reconnects_mends_a_lost_cursor_with_its_last_commit() {
     lab.agent.restart().unwrap();
     append(lab, &["b"]);
     assert_eq!(next(lab, &mut consumer).unwrap(), "b");
-    assert_eq!(lab.queue("q").stats().consumers[0].position, 1);
+    assert_eq!(lab.queue("q").status().consumers[0].position, 1);
 }
 
 #[test]
@@ -173,5 +173,5 @@ fn a_stream_commits_through_a_change_of_password_for_as_long_as_it_is_open() {
     drop(reader);
     lab.settle();
     assert_eq!(code(lab.now(committer.commit_through(1))), Some(Code::Unauthenticated));
-    assert_eq!(lab.queue("q").stats().consumers[0].position, 1);
+    assert_eq!(lab.queue("q").status().consumers[0].position, 1);
 }

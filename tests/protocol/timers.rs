@@ -145,7 +145,7 @@ fn the_close_deadline_cancels_the_call_and_counts_what_is_unconfirmed() {
     ));
     assert_eq!(lab.clock.now() - started, 5 * SECOND);
     assert_eq!((sender.counters().dropped.records, sender.counters().in_flight.records), (3, 0));
-    assert!(lab.queue("default").stats().sessions.is_empty());
+    assert!(lab.queue("default").status().sessions.is_empty());
 }
 
 #[test]

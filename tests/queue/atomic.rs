@@ -55,7 +55,7 @@ fn many_short_records_ask_for_no_more_room_than_they_take() {
     let queue = Bench::limited_to(200_000).open();
     append(&queue, &["held"]);
     now(queue.append_atomic(&vec![NewRecord::new("123456"); 16_000])).unwrap();
-    assert!((160_000..=200_000).contains(&queue.stats().bytes), "{:?}", queue.stats());
+    assert!((160_000..=200_000).contains(&queue.status().bytes), "{:?}", queue.status());
 }
 
 #[test]

@@ -110,7 +110,7 @@ fn damage_to_old_segments_is_an_exact_gap() {
     let queue = bench.open();
     let expected = ["Damaged 0-0", "<1>", "Damaged 2-3", "<4>", "<5>", "Damaged 6-7", "<8>", "<9>"];
     assert_eq!(read_all(&queue), expected);
-    assert_eq!((queue.stats().counters.gaps, queue.stats().counters.checksum_errors), (3, 3));
+    assert_eq!((queue.counters().gaps, queue.counters().checksum_errors), (3, 3));
     assert_eq!(show(queue.reader(Some(3)).up_to_present())[..2], ["Damaged 3-3", "<4>"]);
 }
 
@@ -152,7 +152,7 @@ fn a_cursor_that_is_zeroed_emptied_or_gone_replays_and_still_holds_its_records()
         damage(&bench);
         assert_eq!(bench.verify(), [Finding::Cursor(CURSOR.into())]);
         let queue = bench.open();
-        assert_eq!(queue.stats().consumers[0].lag, 5);
+        assert_eq!(queue.status().consumers[0].lag, 5);
         assert_eq!(consume(&queue, "c"), BATCHES.concat());
         assert_eq!(bench.verify(), []);
     }
@@ -167,7 +167,7 @@ fn a_flipped_bit_in_a_cursor_never_moves_it_ahead_even_after_a_seek_back() {
     for at in (0..64).chain(4096..4160) {
         let bench = bench.copy();
         bench.disk.edit(Path::new(CURSOR), |bytes| bytes[at] ^= 0x10);
-        assert!([1, 3].contains(&bench.open().stats().consumers[0].position));
+        assert!([1, 3].contains(&bench.open().status().consumers[0].position));
     }
 }
 
@@ -205,7 +205,7 @@ proptest! {
         }
         bench.verify();
         let queue = bench.open();
-        prop_assert!(queue.stats().consumers.iter().all(|consumer| consumer.position <= 4));
+        prop_assert!(queue.status().consumers.iter().all(|consumer| consumer.position <= 4));
         let mut next = 0;
         for entry in now(queue.reader(None).up_to_present().try_collect::<Vec<_>>()).unwrap() {
             match &entry {
@@ -214,6 +214,6 @@ proptest! {
             }
             next = entry.offset() + 1;
         }
-        prop_assert_eq!(next, queue.stats().next_offset);
+        prop_assert_eq!(next, queue.status().next_offset);
     }
 }

@@ -73,7 +73,7 @@ fn a_record_above_a_lowered_limit_is_a_gap_until_the_limit_is_raised() {
     bench.config.max_record_size = 100;
     let queue = bench.open();
     assert_eq!(read_all(&queue), ["a", "Oversized 1-1", "b"]);
-    assert_eq!(queue.stats().counters.oversized, 1);
+    assert_eq!(queue.counters().oversized, 1);
     assert!(matches!(now(queue.append([padded("", 101)])), Err(QueueError::InvalidRecord(_))));
     bench.config.max_record_size = 101;
     assert_eq!(read_all(&bench.open()), ["a", "large", "b"]);

@@ -61,7 +61,7 @@ fn a_disk_that_fills_in_mid_write_pauses_appends_only() {
     drop(now(queue.consumer("stuck")).unwrap());
     bench.disk.set_capacity(bench.disk.used() + 4096);
     assert!(now(queue.append([padded("lost", 50_000)])).is_err());
-    assert!(queue.stats().warning().unwrap().contains("no storage space"));
+    assert!(queue.status().warning.unwrap().contains("no storage space"));
 
     bench.disk.set_capacity(0);
     let mut retry = Box::pin(queue.append([padded("b", 50_000)]));
@@ -69,7 +69,7 @@ fn a_disk_that_fills_in_mid_write_pauses_appends_only() {
     bench.pass_seconds(3);
     assert_eq!(queue.condition(), Condition::DiskFull);
     assert_eq!(consume(&queue, "c"), ["a"]);
-    assert_eq!(bench.copy().open().stats().consumers[0].position, 1);
+    assert_eq!(bench.copy().open().status().consumers[0].position, 1);
 
     bench.disk.heal();
     bench.pass_seconds(2);
@@ -91,7 +91,7 @@ fn on_a_disk_with_no_free_byte_the_queue_opens_and_a_deleted_consumer_stays_dele
         bench.disk.lose_power();
         let queue = bench.open();
         assert_eq!(
-            queue.stats().consumers.iter().map(|it| it.name.as_str()).collect::<Vec<_>>(),
+            queue.status().consumers.iter().map(|it| it.name.as_str()).collect::<Vec<_>>(),
             ["c"]
         );
         bench.pass_seconds(2);
@@ -105,7 +105,7 @@ fn a_consumer_that_could_not_be_made_does_not_turn_up_later_behind_deleted_recor
     let queue = bench.open();
     bench.disk.fail_syncs(1);
     assert!(now(queue.consumer("late")).is_err());
-    while queue.stats().first_offset == 0 {
+    while queue.status().first_offset == 0 {
         append(&queue, &[&padded("a", 5000)]);
         consume(&queue, "c");
     }
@@ -127,7 +127,7 @@ fn starts_that_die_before_their_sync_do_not_put_a_commit_at_risk() {
             );
         }
         bench.disk.lose_power();
-        assert_eq!(bench.open().stats().consumers[0].position, 1);
+        assert_eq!(bench.open().status().consumers[0].position, 1);
     }
 }
 
@@ -141,7 +141,7 @@ fn mending_a_torn_cursor_does_not_put_its_last_commit_at_risk() {
     }
     bench.disk.edit("q/c.cursor".as_ref(), |bytes| bytes[..48].fill(1));
     let torn = bench.disk.read("q/c.cursor".as_ref()).unwrap();
-    assert_eq!(bench.open().stats().consumers[0].position, 3);
+    assert_eq!(bench.open().status().consumers[0].position, 3);
     let mended = bench.disk.read("q/c.cursor".as_ref()).unwrap();
     assert!(mended[4096..] == torn[4096..], "the only valid block was written again");
     assert_eq!(bench.verify(), []);

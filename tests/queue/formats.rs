@@ -62,7 +62,7 @@ fn format_1_opens_whole() {
     );
 
     let queue = now(agent.agent().queue(&Default::default())).unwrap();
-    assert_eq!((queue.stats().consumers.len(), consume(&queue, "c").len()), (1, 5));
+    assert_eq!((queue.status().consumers.len(), consume(&queue, "c").len()), (1, 5));
     assert_eq!(now(queue.append_as("p", 2, ["again"])).unwrap().duplicates, 1);
     let (sender, session) = Session::with_ticket(
         agent.transport(),
@@ -109,7 +109,7 @@ fn format_2_opens_whole() {
     let queue = now(near.agent().queue(&Default::default())).unwrap();
     assert_eq!(consume(&queue, "c"), ["p", "q", "r", "one", "two", "Upstream 5-5"]);
     assert_eq!(now(queue.append_as("q", 1, ["again"])).unwrap().duplicates, 1);
-    assert_eq!(queue.stats().consumers[1].position, 6);
+    assert_eq!(queue.status().consumers[1].position, 6);
 
     // Only the checkpoint shows that this far agent lacks what is committed.
     let far = start(&pool, &clock);

@@ -26,9 +26,9 @@ fn with_no_consumer_nothing_is_deleted_and_producers_wait() {
     let stored = fill(&queue);
     bench.pass_seconds(5);
     assert!((LIMIT * 9 / 10..=LIMIT).contains(&segment_bytes(&bench)));
-    assert_eq!((read_all(&queue).len(), queue.stats().bytes), (stored, segment_bytes(&bench)));
+    assert_eq!((read_all(&queue).len(), queue.status().bytes), (stored, segment_bytes(&bench)));
     assert_eq!(
-        queue.stats().warning().unwrap(),
+        queue.status().warning.unwrap(),
         "full, so producers wait; it has no consumer, so nothing can be deleted"
     );
 }
@@ -38,13 +38,13 @@ fn a_mistyped_consumer_is_named_from_80_percent_and_deleting_it_frees_the_space(
     let bench = Bench::limited_to(LIMIT);
     let queue = bench.open();
     consume(&queue, "indxer");
-    while queue.stats().bytes < LIMIT * 8 / 10 {
-        assert_eq!(queue.stats().warning(), None);
+    while queue.status().bytes < LIMIT * 8 / 10 {
+        assert_eq!(queue.status().warning, None);
         append(&queue, &[&padded("", 7000)]);
         consume(&queue, "indexer");
     }
     assert!(
-        queue.stats().warning().unwrap().ends_with("% full; the space is held by consumer indxer")
+        queue.status().warning.unwrap().ends_with("% full; the space is held by consumer indxer")
     );
     fill(&queue);
     let mut waiting = Box::pin(queue.append([padded("last", 7000)]));
@@ -92,7 +92,7 @@ fn drop_oldest_keeps_the_limit_and_reports_the_exact_gap() {
     consume(&queue, "c");
     assert_eq!(fill(&queue), 1000);
     assert!((LIMIT * 3 / 4..=LIMIT).contains(&segment_bytes(&bench)));
-    let (stats, entries) = (queue.stats(), consume(&bench.open(), "c"));
+    let (stats, entries) = (queue.status(), consume(&bench.open(), "c"));
     let last_lost = stats.first_offset - 1;
     assert_eq!(entries[..2], [format!("Dropped 1-{last_lost}"), last_lost.to_string()]);
     assert_eq!((stats.counters.dropped, entries.last().unwrap().as_str()), (last_lost, "999"));
@@ -116,16 +116,16 @@ fn drop_oldest_on_a_short_disk_drops_only_when_nothing_else_can_go_and_it_helps(
         })
     };
     assert!((0..35).all(|_| append_in_time(&busy)));
-    assert_eq!(busy.stats().counters.dropped, 0);
+    assert_eq!(busy.counters().dropped, 0);
     assert!((0..20).all(|_| append_in_time(&busy)));
-    let dropped = busy.stats().counters.dropped;
+    let dropped = busy.counters().dropped;
     assert!(dropped > 0);
 
     // Another program takes more of the disk than the queue could give back.
     bench.disk.set_capacity(500_000);
     append_in_time(&busy);
     assert!(!append_in_time(&busy));
-    assert_eq!((busy.stats().counters.dropped, busy.condition()), (dropped, Condition::DiskFull));
+    assert_eq!((busy.counters().dropped, busy.condition()), (dropped, Condition::DiskFull));
 }
 
 #[test]
@@ -148,7 +148,7 @@ fn a_consumer_is_carried_forward_past_the_segment_that_named_it() {
         consume(&queue, "c");
     }
     bench.disk.delete("q/c.cursor".as_ref());
-    let stats = bench.open().stats();
+    let stats = bench.open().status();
     assert!(stats.first_offset > 0);
     assert_eq!(stats.consumers[0].position, stats.first_offset);
 }

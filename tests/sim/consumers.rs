@@ -149,7 +149,7 @@ pub(crate) async fn poll(
     count: usize,
 ) -> Result<(u64, Vec<Entry>), AgentError> {
     let poller = agent.begin_poll(&Name::default(), &name).await?;
-    let place = poller.place()?;
+    let place = poller.committed()?;
     let mut reader = poller.queue().reader(Some(place.position)).up_to_present();
     let entries: Vec<_> = reader.by_ref().take(count).try_collect().await.unwrap_or_default();
     let stands = !entries.is_empty() && poller.offer(place, reader.position()).await?;

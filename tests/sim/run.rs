@@ -72,7 +72,7 @@ pub(crate) fn run(seed: u64, plan: Plan) -> Outcome {
     faults::heal(node);
 
     let (storage, agent, queue) = node.autopsy();
-    let (stats, mut seen) = (queue.stats(), run.seen.lock().unwrap());
+    let (stats, mut seen) = (queue.status(), run.seen.lock().unwrap());
     let entries: Vec<_> =
         queue.reader(None).up_to_present().try_collect().now_or_never().unwrap().unwrap();
     entries.iter().for_each(|entry| seen.note(entry));
@@ -279,7 +279,7 @@ impl Run {
                 && (self.far.is_none() || has_read_all(forwarding::CONSUMER))
         };
         world
-            .until(|| all_sent() && node.queue().is_some_and(|queue| all_read(queue.stats())))
+            .until(|| all_sent() && node.queue().is_some_and(|queue| all_read(queue.status())))
             .await;
         (fault_count, consumers)
     }

@@ -12,9 +12,8 @@ use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 
 use super::compat::boxed;
-use crate::transports::net::accept_loop;
-use crate::transports::{Address, Arrival, Bound, Io, Runtime};
-use crate::{Clock, Sleep};
+use crate::runtime::{Clock, Sleep};
+use crate::transports::net::{Address, Arrival, Bound, Io, Runtime, accept_loop};
 
 /// async-std as a [`Runtime`] and a [`Clock`]. It is discontinued upstream: prefer smol.
 #[derive(Clone, Copy, Debug, Default)]

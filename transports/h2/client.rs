@@ -10,15 +10,17 @@ use h2::client::{Builder, Connection};
 use h2::{RecvStream, SendStream};
 use http::header::{CONTENT_TYPE, TE};
 
-use super::link::{Pinger, poll_chunk, poll_room};
+use super::connection::{Pinger, poll_chunk, poll_ready};
 use super::status;
-use crate::buffers::Pool;
-use crate::threads::own::own_call;
-use crate::transport::{Inbound, Reply, Requests, Status, Transport};
+use crate::model::Status;
+use crate::runtime::Pool;
+use crate::runtime::own::own_call;
+use crate::runtime::transport::{Inbound, Reply, Requests, Transport};
 use crate::transports::net::framing::{Framed, deframe, frame};
 use crate::transports::net::headers::{self, GRPC_CONTENT, MAX_HEADER_BYTES};
-use crate::transports::net::{CLIENT_FRAME_BYTES, CLIENT_WINDOW_BYTES, Dialer, Watched};
-use crate::transports::{Address, Runtime};
+use crate::transports::net::{
+    Address, CLIENT_FRAME_BYTES, CLIENT_WINDOW_BYTES, Dialer, Runtime, Watched,
+};
 
 /// Dials an agent with `h2`, on the runtime `R`.
 #[derive(Clone, Debug)]
@@ -105,7 +107,7 @@ impl<R: Runtime> Call<R> {
     fn drive(&mut self, cx: &mut Context<'_>) {
         // A failure to send shows in the response, which may also hold the server's reason.
         while let Some(requests) = &mut self.requests
-            && poll_room(&mut self.body, cx) == Poll::Ready(true)
+            && poll_ready(&mut self.body, cx) == Poll::Ready(true)
             && let Poll::Ready(request) = requests.poll_next_unpin(cx)
         {
             if let Some(message) = request {

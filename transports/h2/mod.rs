@@ -5,7 +5,7 @@
 mod async_std;
 mod client;
 mod compat;
-mod link;
+mod connection;
 mod server;
 #[cfg(feature = "smol")]
 mod smol;

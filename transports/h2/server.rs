@@ -13,14 +13,14 @@ use futures::{FutureExt, StreamExt};
 use h2::RecvStream;
 use h2::server::{Builder, SendResponse};
 
-use super::link::{Pinger, poll_chunk, poll_room};
+use super::connection::{Pinger, poll_chunk, poll_ready};
 use super::status;
-use crate::buffers::Pool;
-use crate::transport::{Listener, Service, Status};
+use crate::model::Status;
+use crate::runtime::Pool;
+use crate::runtime::transport::{Listener, Service};
 use crate::transports::net::framing::deframe;
 use crate::transports::net::headers::{self, MAX_HEADER_BYTES};
-use crate::transports::net::{Accepted, Acceptor, MAX_STREAMS};
-use crate::transports::{Address, Runtime};
+use crate::transports::net::{Accepted, Acceptor, Address, MAX_STREAMS, Runtime};
 
 /// Accepts calls with `h2`, on the runtime `R`.
 pub struct H2Listener<R>(Acceptor<R>);
@@ -108,7 +108,7 @@ async fn serve_call(
     let mut reply = service.call_for_body(head.uri.path(), deframe(chunks, pool).boxed());
     let mut body = respond.send_response(headers::response(reply.max_request_size, ()), false)?;
     poll_fn(|cx| {
-        while body.poll_reset(cx).is_pending() && ready!(poll_room(&mut body, cx)) {
+        while body.poll_reset(cx).is_pending() && ready!(poll_ready(&mut body, cx)) {
             match ready!(reply.messages.poll_next_unpin(cx)) {
                 Some(Ok(part)) => body.send_data(part, false)?,
                 end => {
@@ -122,3 +122,5 @@ async fn serve_call(
     })
     .await
 }
+
+crate::model::opaque_debug!(H2Listener<R>);

@@ -12,9 +12,8 @@ use smol::net::unix::UnixStream;
 use smol::{Async, Timer};
 
 use super::compat::boxed;
-use crate::transports::net::accept_loop;
-use crate::transports::{Address, Arrival, Bound, Io, Runtime};
-use crate::{Clock, Sleep};
+use crate::runtime::{Clock, Sleep};
+use crate::transports::net::{Address, Arrival, Bound, Io, Runtime, accept_loop};
 
 /// smol as a [`Runtime`] and a [`Clock`]. Its reactor serves any executor.
 #[derive(Clone, Copy, Debug, Default)]

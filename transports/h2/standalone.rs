@@ -20,9 +20,8 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, SendAncillaryBuffer, SendFlags, Shutdown, SocketType, sockopt};
 
 use super::compat::boxed;
-use crate::transports::net::connect_to_any;
-use crate::transports::{Address, Arrival, Bound, Io, Runtime};
-use crate::{Clock, Sleep, Threads, Workers};
+use crate::runtime::{Clock, Sleep, Threads, Workers};
+use crate::transports::net::{Address, Arrival, Bound, Io, Runtime, connect_to_any};
 
 /// A closed peer must not kill a program that has left `SIGPIPE` alone.
 #[cfg(not(target_vendor = "apple"))]
@@ -216,3 +215,5 @@ fn tcp_socket(family: AddressFamily) -> io::Result<OwnedFd> {
     sockopt::set_socket_nosigpipe(&fd, true)?;
     Ok(fd)
 }
+
+crate::model::opaque_debug!(Standalone);

@@ -3,7 +3,7 @@
 use http::{HeaderMap, HeaderValue, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
 
-use crate::transport::{Code, Status};
+use crate::model::{Code, Status};
 
 const CODE: &str = "grpc-status";
 const MESSAGE: &str = "grpc-message";

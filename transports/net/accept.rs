@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use futures::StreamExt;
 
+use super::Runtime;
+use super::address::{Address, Bound};
 use super::arrivals::{MAX_CONNECTIONS, arrivals};
 use super::liveness::Watched;
-use super::{Address, Bound, Runtime};
-use crate::threads::own::OwnWork;
+use crate::runtime::own::OwnWork;
 
 /// On one connection.
 pub(crate) const MAX_STREAMS: u32 = 1024;

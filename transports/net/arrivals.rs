@@ -1,14 +1,16 @@
 //! Accepts the connections of a listening socket, within the process's limit on open files.
 
 use std::io;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::stream::{self, Stream, StreamExt};
 use rustix::process::{Resource, getrlimit};
 
-use super::{Address, Arrival, Bound, Runtime};
-use crate::clock::sleep_for;
+use super::address::{Address, Bound};
+use super::{Arrival, Runtime};
+use crate::runtime::sleep_for;
 
 /// On one address. Further ones wait in the backlog.
 pub(crate) const MAX_CONNECTIONS: usize = 8192;

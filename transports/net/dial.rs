@@ -2,19 +2,20 @@
 
 mod greeting;
 mod race;
-mod refusal;
 
 use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-use self::greeting::{Greeting, Rebuff};
-pub(crate) use self::race::connect_to_any;
-use self::refusal::failure;
+use self::greeting::{Greeting, Ungreeted};
+use super::address::Address;
+use super::diagnosis::Diagnosis;
 use super::liveness::{Watched, within_connect_timeout};
-use super::{Address, Runtime, describe};
-use crate::transport::Status;
+use super::{Runtime, describe};
+use crate::model::Status;
+
+pub(crate) use self::race::connect_to_any;
 
 pub(crate) const CLIENT_WINDOW_BYTES: u32 = 4 << 20;
 pub(crate) const CLIENT_FRAME_BYTES: u32 = 1 << 20;
@@ -28,7 +29,7 @@ pub(crate) struct Dialer<R> {
     ping_seconds: Arc<AtomicU64>,
     /// The server has complained of our pings since the last connection was made.
     minds_pings: Arc<AtomicBool>,
-    rebuff: Rebuff,
+    ungreeted: Ungreeted,
     #[cfg(feature = "tls")]
     pub(crate) tls: Option<super::tls::ClientTls>,
 }
@@ -40,7 +41,7 @@ impl<R: Runtime> Dialer<R> {
             address,
             ping_seconds: Arc::new(FIRST_PING_SECONDS.into()),
             minds_pings: Arc::default(),
-            rebuff: Rebuff::default(),
+            ungreeted: Ungreeted::default(),
             #[cfg(feature = "tls")]
             tls: None,
         }
@@ -64,15 +65,16 @@ impl<R: Runtime> Dialer<R> {
             Ok(io)
         };
         let io = within_connect_timeout(&self.runtime, connect).await;
-        let io =
-            io.map_err(|error| failure(format!("cannot connect to {}: {error}", self.address)))?;
+        let io = io.map_err(|error| {
+            Diagnosis::of(&error).status(format!("cannot connect to {}: {error}", self.address))
+        })?;
         if self.minds_pings.swap(false, Ordering::Relaxed) {
             let seconds = self.ping_seconds.load(Ordering::Relaxed);
             self.ping_seconds.store((seconds * 2).min(MAX_PING_SECONDS), Ordering::Relaxed);
         }
         let ping_interval = Duration::from_secs(self.ping_seconds.load(Ordering::Relaxed));
         Ok(Watched::new(
-            Box::new(Greeting::new(io, self.rebuff.clone())),
+            Box::new(Greeting::new(io, self.ungreeted.clone())),
             Arc::new(self.runtime.clone()),
             ping_interval,
         ))
@@ -88,8 +90,9 @@ impl<R: Runtime> Dialer<R> {
 
     /// The status of a call whose connection failed.
     pub(crate) fn broken(&self, error: &(dyn Error + 'static)) -> Status {
-        let cause = self.rebuff.lock().clone().unwrap_or_else(|| describe(error));
+        let known = self.ungreeted.lock().clone();
+        let (cause, diagnosis) = known.unwrap_or_else(|| (describe(error), Diagnosis::Unknown));
         self.heed(&cause);
-        failure(format!("the connection to {} failed: {cause}", self.address))
+        diagnosis.status(format!("the connection to {} failed: {cause}", self.address))
     }
 }

@@ -6,9 +6,10 @@ use bytes::buf::Chain;
 use bytes::{Buf, Bytes};
 use futures::stream::{self, Stream, StreamExt};
 
-use crate::buffers::{Buffer, Pool};
-use crate::transport::{Code, Inbound, Status};
-use crate::wire::{GRPC_PREFIX_BYTES as PREFIX_BYTES, MAX_MESSAGE_BYTES, grpc_prefix};
+use crate::model::{Code, Status};
+use crate::runtime::transport::{GRPC_PREFIX_BYTES as PREFIX_BYTES, Inbound, grpc_prefix};
+use crate::runtime::{Buffer, Pool};
+use crate::wire::MAX_MESSAGE_BYTES;
 
 /// The largest batch, and what a response may carry along with it.
 pub(crate) const MAX_FRAMED_BYTES: usize = MAX_MESSAGE_BYTES + (4 << 20);

@@ -2,17 +2,16 @@
 //! link the pong itself may be minutes behind a large message.
 
 use std::io::{self, IoSlice};
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use futures::future::{Either, select};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::Io;
-use crate::clock::{Alarm, Clock, sleep_for};
+use crate::runtime::{Alarm, Clock, timeout};
 
 /// For connecting, and again for the peer's first byte.
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -22,10 +21,7 @@ pub(super) async fn within_connect_timeout<T>(
     clock: &dyn Clock,
     handshake: impl Future<Output = io::Result<T>>,
 ) -> io::Result<T> {
-    match select(pin!(handshake), pin!(sleep_for(clock, CONNECT_TIMEOUT))).await {
-        Either::Left((result, _)) => result,
-        Either::Right(_) => Err(io::ErrorKind::TimedOut.into()),
-    }
+    timeout(clock, CONNECT_TIMEOUT, handshake).await.ok_or(io::ErrorKind::TimedOut)?
 }
 
 /// A socket whose reads fail once the peer has been silent for too long.

@@ -4,6 +4,7 @@
 mod accept;
 mod address;
 pub(crate) mod arrivals;
+pub(crate) mod diagnosis;
 mod dial;
 pub(super) mod framing;
 pub(super) mod headers;
@@ -18,18 +19,12 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use crate::runtime::Clock;
+
 pub(super) use accept::{Accepted, Acceptor, MAX_STREAMS};
 pub use address::{Address, Bound, InvalidAddress};
 pub(super) use dial::{CLIENT_FRAME_BYTES, CLIENT_WINDOW_BYTES, Dialer, connect_to_any};
 pub(super) use liveness::Watched;
-
-use crate::Clock;
-
-/// What rustls says of an old certificate, and what that means.
-const OLD_VERSION: (&str, &str) = (
-    "UnsupportedCertVersion",
-    "the certificate is X.509 version 1: reissue it with extensions, such as subjectAltName, which make it version 3",
-);
 
 /// A connection, and for the log its peer's address if it has one.
 pub type Arrival = (Box<dyn Io>, Option<SocketAddr>);
@@ -70,7 +65,7 @@ pub(super) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
 }
 
 /// The connections that `accept` gets from `listener`, one after another.
-#[cfg(any(feature = "tonic", feature = "smol", feature = "async-std"))]
+#[cfg(any(feature = "tonic", feature = "http", feature = "smol", feature = "async-std"))]
 pub(super) fn accept_loop<L, F>(
     listener: L,
     accept: fn(std::sync::Arc<L>) -> F,

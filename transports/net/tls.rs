@@ -21,10 +21,11 @@ use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use self::dates::check_dates;
+use super::Io;
+use super::address::Address;
+use super::diagnosis::explain;
 use super::liveness::within_connect_timeout;
-use super::{Address, Io, OLD_VERSION};
-use crate::Clock;
-use crate::sync::Lock;
+use crate::runtime::{Clock, Lock};
 
 /// The PEM files of a client.
 #[derive(Clone, Debug, Default)]
@@ -143,7 +144,8 @@ impl ServerTls {
                 if let Some(rustls::Error::InvalidMessage(InvalidContentType)) = cause {
                     tracing::warn!(peer, "a client does not speak TLS, which this agent requires");
                 } else {
-                    tracing::warn!(peer, error = %explain(&error), "a TLS handshake failed");
+                    let error = cause.map_or_else(|| error.to_string(), explain);
+                    tracing::warn!(peer, %error, "a TLS handshake failed");
                 }
                 Err(error)
             }
@@ -230,12 +232,6 @@ fn about_pair(chain: &Path, key: &Path) -> impl FnOnce(rustls::Error) -> TlsErro
         }
         error => about(explain(&error)),
     }
-}
-
-/// rustls has no words of its own for an old certificate.
-fn explain(error: &dyn Display) -> String {
-    let ((sign, meaning), text) = (OLD_VERSION, error.to_string());
-    if text.contains(sign) { meaning.into() } else { text }
 }
 
 fn about<E: Display>(what: impl Display) -> impl FnOnce(E) -> TlsError {

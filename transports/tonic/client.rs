@@ -12,15 +12,15 @@ use hyper_util::rt::TokioIo;
 use tonic::client::Grpc;
 use tonic::transport::Endpoint;
 
-use super::TokioClock;
 use super::codec::Verbatim;
-use super::runtime::task_scope;
-use crate::threads::own::own_call;
-use crate::transport::{Code, Reply, Requests, Status, Transport};
-use crate::transports::Address;
+use super::scope::task_scope;
+use crate::model::{Code, Status};
+use crate::runtime::own::own_call;
+use crate::runtime::transport::{Reply, Requests, Transport};
 use crate::transports::net::framing::MAX_FRAMED_BYTES;
 use crate::transports::net::headers::{self, MAX_HEADER_BYTES};
-use crate::transports::net::{CLIENT_FRAME_BYTES, CLIENT_WINDOW_BYTES, Dialer};
+use crate::transports::net::{Address, CLIENT_FRAME_BYTES, CLIENT_WINDOW_BYTES, Dialer};
+use crate::transports::tokio::TokioClock;
 
 /// hyper sends the pings, but the socket judges the answer, so hyper's own timeout must not fire.
 pub(super) const NEVER: Duration = Duration::from_secs(365 * 86_400);

@@ -3,9 +3,9 @@
 
 mod client;
 mod codec;
-mod runtime;
+mod scope;
 mod server;
 
+pub use super::TokioClock;
 pub use client::TonicTransport;
-pub use runtime::TokioClock;
 pub use server::TonicListener;

@@ -12,24 +12,24 @@ use std::task::{Context, Poll};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use hyper::body::{Body, Frame, Incoming};
 use hyper::rt::Executor;
 use hyper::server::conn::http2;
 use hyper_util::rt::{TokioIo, TokioTimer};
 
-use super::TokioClock;
 use super::client::NEVER;
-use super::runtime::task_scope;
-use crate::buffers::Pool;
-use crate::threads::own::OwnWork;
-use crate::transport::{Listener, Service, Status};
-use crate::transports::Address;
+use super::scope::task_scope;
+use crate::model::Status;
+use crate::runtime::Pool;
+use crate::runtime::own::OwnWork;
+use crate::runtime::transport::{Listener, Service};
 use crate::transports::h2::status;
 use crate::transports::net::framing::deframe;
 use crate::transports::net::headers::{self, MAX_HEADER_BYTES};
-use crate::transports::net::{Accepted, Acceptor, MAX_STREAMS};
+use crate::transports::net::{Accepted, Acceptor, Address, MAX_STREAMS};
+use crate::transports::tokio::TokioClock;
 
 /// Accepts calls with tonic and hyper.
 pub struct TonicListener(Acceptor<TokioClock>);
@@ -128,3 +128,5 @@ impl Body for ResponseBody {
         self.0.is_none()
     }
 }
+
+crate::model::opaque_debug!(TonicListener);

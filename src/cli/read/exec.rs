@@ -11,7 +11,8 @@ use super::command::{KILL_DELAY, ShellCommand};
 use super::format::Format;
 use super::subscription::{Buffer, LAST_COMMIT_TIMEOUT, Subscription};
 use super::timer::Timer;
-use crate::{Entry, ReadError};
+use crate::model::Entry;
+use crate::queue::ReadError;
 
 /// How long a stop takes at most, unless standard error blocks.
 pub(super) const STOP_TIMEOUT: Duration =

@@ -2,8 +2,8 @@
 
 use std::io;
 
-use crate::Entry;
 use crate::http::json;
+use crate::model::Entry;
 
 #[derive(Clone, Copy)]
 pub(super) enum Format {

@@ -31,8 +31,8 @@ use self::subscription::{Subscription, await_agent};
 use self::timer::Timer;
 use super::connect::{Connect, SECRET_VARIABLE};
 use super::logging;
-use super::runtime::{has_terminal, stop_signal};
-use crate::Name;
+use super::signals::{has_terminal, stop_signal};
+use crate::model::Name;
 use crate::queue::QueueError;
 
 const AFTER_HELP: &str = "\
@@ -91,7 +91,7 @@ impl clap::ValueEnum for Format {
 
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     logging::for_command();
-    match args.connect.stack.block_on(read(&args)) {
+    match args.connect.stack.block_on(read(&args))? {
         Ok(0) => Ok(ExitCode::SUCCESS),
         Ok(_gaps) => Ok(ExitCode::FAILURE),
         // As after `| head`: a failure, but nothing to tell anyone.

@@ -13,7 +13,7 @@ use smol::Async;
 use super::delivery::Delivery;
 use super::format::Format;
 use super::subscription::Buffer;
-use crate::Entry;
+use crate::model::Entry;
 
 const BUFFER_BYTES: usize = 256 << 10;
 

@@ -9,7 +9,8 @@ use anyhow::Context;
 use futures::StreamExt;
 
 use super::timer::Timer;
-use crate::{Committer, Entry, Gap, ReadError, Reader};
+use crate::model::{Entry, Gap};
+use crate::queue::{Committer, ReadError, Reader};
 
 /// How long the last commit may wait for an agent that is away, once told to stop.
 pub(super) const LAST_COMMIT_TIMEOUT: Duration = Duration::from_secs(3);

@@ -3,10 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::{FutureExt, select_biased};
-
-use crate::Clock;
-use crate::clock::{Backoff, random_u64, sleep_for};
+use crate::runtime::{Backoff, Clock, random_u64, sleep_for, timeout};
 
 #[derive(Clone)]
 pub(super) struct Timer(pub(super) Arc<dyn Clock>);
@@ -26,10 +23,7 @@ impl Timer {
         limit: Duration,
         work: impl Future<Output = T>,
     ) -> Option<T> {
-        select_biased! {
-            outcome = work.fuse() => Some(outcome),
-            () = self.sleep(limit).fuse() => None,
-        }
+        timeout(&*self.0, limit, work).await
     }
 
     pub(super) fn backoff(&self, first: Duration, longest: Duration) -> Backoff {

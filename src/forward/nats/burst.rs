@@ -16,8 +16,8 @@ use super::connection::Lost;
 use super::message::{Envelope, Message, Resume};
 use super::stream::Stream;
 use super::{leaf, not_connected};
-use crate::Entry;
-use crate::forward::Failure;
+use crate::forward::failure::Failure;
+use crate::model::Entry;
 
 const MAX_HEADER_BYTES: usize = u16::MAX as usize;
 /// How long the next ack may take, beside the time for its message to cross a slow link.

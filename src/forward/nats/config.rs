@@ -6,8 +6,8 @@ use std::sync::Arc;
 use async_nats::{ConnectOptions, ServerAddr};
 use percent_encoding::percent_decode_str;
 
-use crate::Name;
-use crate::forward::Source;
+use crate::forward::source::Source;
+use crate::model::Name;
 
 const MAX_SUBJECT_BYTES: usize = 1024;
 const PLACEHOLDERS: [&str; 3] = ["{host}", "{queue}", "{id}"];
@@ -133,3 +133,5 @@ fn parse_server((index, text): (usize, &str)) -> Result<ServerAddr, InvalidNatsC
         ))
     })
 }
+
+crate::model::opaque_debug!(NatsConfig);

@@ -5,8 +5,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::clock::Backoff;
-use crate::forward::Failure;
+use crate::forward::failure::Failure;
+use crate::runtime::Backoff;
 
 const FIRST_DELAY: Duration = Duration::from_secs(10);
 const LONGEST_DELAY: Duration = Duration::from_secs(300);

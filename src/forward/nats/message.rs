@@ -6,8 +6,8 @@ use async_nats::header::{HeaderMap, HeaderName, NATS_MESSAGE_ID};
 use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::Entry;
-use crate::forward::Source;
+use crate::forward::source::Source;
+use crate::model::Entry;
 
 const RESUME: &str = "Ackline-Resume";
 const RESUME_VERSION: &str = "1";

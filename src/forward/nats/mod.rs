@@ -18,18 +18,22 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use async_nats::ConnectOptions;
 use async_trait::async_trait;
 
 use self::burst::{Outcome, Publisher};
 use self::checkpoint::Checkpoint;
-pub use self::config::{InvalidNatsConfig, NatsConfig};
 use self::connection::Connection;
 use self::leaf::Holdoff;
 use self::message::{Envelope, Found, Key, Resume};
 use self::stream::Stream;
-use super::{Delivery, Destination, Failure, Source, Standing};
-use crate::Entry;
+use super::destination::{Delivery, Destination, Standing};
+use super::failure::Failure;
+use super::source::Source;
+use crate::model::Entry;
+
+pub use async_nats::ConnectOptions;
+
+pub use self::config::{InvalidNatsConfig, NatsConfig};
 
 /// A burst that takes longer is a sign of a busy cluster or a slow link.
 const SLOW_BURST: Duration = Duration::from_secs(2);
@@ -40,7 +44,7 @@ const LIMITS_STAY_FRESH: Duration = Duration::from_secs(1);
 /// a thread and a tokio runtime of its own.
 pub struct ToNats {
     config: NatsConfig,
-    link: Option<Link>,
+    open: Option<Publishing>,
     /// What was acknowledged beyond a message that failed. A work queue may have deleted it by the
     /// time that the stream is read back.
     ahead: BTreeSet<Key>,
@@ -73,7 +77,7 @@ struct Opened {
     has_lost: bool,
 }
 
-struct Link {
+struct Publishing {
     connection: Connection,
     publisher: Arc<Publisher>,
     source: Source,
@@ -95,7 +99,7 @@ impl ToNats {
     pub fn new(config: NatsConfig) -> Self {
         Self {
             config,
-            link: None,
+            open: None,
             ahead: BTreeSet::new(),
             last_acked: None,
             last_resume: None,
@@ -150,7 +154,7 @@ impl ToNats {
             // It says nothing of a stream made anew, nor of the entries that a seek went back to.
             since = (self.last_resume.as_ref())
                 .filter(|(resume, created)| {
-                    *created == stream.created && resume.floor <= source.position
+                    *created == stream.created && resume.floor <= source.position()
                 })
                 .map(|(resume, _)| resume.since)
                 .filter(|&since| since < stream.sequences.end);
@@ -170,7 +174,9 @@ impl ToNats {
     }
 }
 
-impl Link {
+crate::model::opaque_debug!(ToNats);
+
+impl Publishing {
     /// Nobody tells a connection that a limit was raised, so this asks on a new one.
     async fn check_limits(&mut self, config: &NatsConfig) -> Result<(), Failure> {
         if self.limits_checked.is_some_and(|checked| checked.elapsed() < LIMITS_STAY_FRESH) {
@@ -205,7 +211,7 @@ impl Destination for ToNats {
         let since = found.first().map_or(newest_sequence, |newest| newest.resume.since);
         self.ahead = self.ahead.split_off(&Key::lowest_at(floor));
         let held = found.iter().map(|message| message.key).chain(self.ahead.clone()).collect();
-        self.link = Some(Link {
+        self.open = Some(Publishing {
             connection,
             publisher,
             source: source.clone(),
@@ -226,34 +232,34 @@ impl Destination for ToNats {
     }
 
     async fn deliver(&mut self, entries: &[Entry]) -> Result<Delivery, Failure> {
-        let link = self.link.as_mut().ok_or_else(not_connected)?;
-        link.failure.take().map_or(Ok(()), Err)?;
+        let open = self.open.as_mut().ok_or_else(not_connected)?;
+        open.failure.take().map_or(Ok(()), Err)?;
         let Some(floor) = entries.first().map(|entry| Key::of(entry).first()) else {
             return Ok(Delivery::Stored(0));
         };
         self.ahead = self.ahead.split_off(&Key::lowest_at(floor));
-        link.held = link.held.split_off(&Key::lowest_at(floor));
-        let known = entries.iter().take_while(|entry| link.held.contains(&Key::of(entry))).count();
+        open.held = open.held.split_off(&Key::lowest_at(floor));
+        let known = entries.iter().take_while(|entry| open.held.contains(&Key::of(entry))).count();
         if known > 0 {
             return Ok(Delivery::Stored(known));
         }
-        if link.held.is_empty() {
-            link.since = link.newest_sequence;
+        if open.held.is_empty() {
+            open.since = open.newest_sequence;
         }
 
         self.bursts.check(floor)?;
-        let is_missing = |entry: &&Entry| !link.held.contains(&Key::of(entry));
-        let burst = entries.iter().take(link.window).take_while(is_missing).cloned().collect();
-        let (publisher, resume) = (link.publisher.clone(), Resume { floor, since: link.since });
+        let is_missing = |entry: &&Entry| !open.held.contains(&Key::of(entry));
+        let burst = entries.iter().take(open.window).take_while(is_missing).cloned().collect();
+        let (publisher, resume) = (open.publisher.clone(), Resume { floor, since: open.since });
         self.last_resume = Some((resume, publisher.stream().created.clone()));
         let started = Instant::now();
         let Outcome { sequences, failure, rejection, repeats_deleted, has_dropped_link } =
-            link.connection.run(publisher.publish(burst, resume, link.connection.lost())).await?;
+            open.connection.run(publisher.publish(burst, resume, open.connection.lost())).await?;
         if has_dropped_link && let Some(failure) = &failure {
             self.bursts.record(floor, failure.clone());
         }
-        if repeats_deleted && !std::mem::replace(&mut link.has_warned_of_purge, true) {
-            link.source.warn(
+        if repeats_deleted && !std::mem::replace(&mut open.has_warned_of_purge, true) {
+            open.source.warn(
                 "the stream drops records as duplicates of messages that it has deleted. To \
                  refill a purged stream, seek back once its duplicate window has passed",
             );
@@ -267,34 +273,34 @@ impl Destination for ToNats {
             .zip(entries)
             .filter_map(|(ack, entry)| Some(((*ack)?, Key::of(entry))));
         if let Some(newest) = acked.max() {
-            (link.newest_sequence, self.last_acked) = (newest.0, Some(newest));
+            (open.newest_sequence, self.last_acked) = (newest.0, Some(newest));
         }
         if started.elapsed() > SLOW_BURST {
-            link.window = link.window.div_ceil(2);
-        } else if stored == link.window {
-            link.window = (link.window * 2).min(self.config.in_flight);
+            open.window = open.window.div_ceil(2);
+        } else if stored == open.window {
+            open.window = (open.window * 2).min(self.config.in_flight);
         }
         match (stored, rejection, failure) {
             (0, Some(reason), _) => {
-                link.check_limits(&self.config).await.map(|()| Delivery::Rejected(reason))
+                open.check_limits(&self.config).await.map(|()| Delivery::Rejected(reason))
             }
             (0, None, Some(failure)) => Err(failure),
             (_, _, failure) => {
-                link.failure = failure;
+                open.failure = failure;
                 Ok(Delivery::Stored(stored))
             }
         }
     }
 
     async fn idle(&mut self) -> Failure {
-        match &self.link {
-            Some(link) => link.connection.lost().await,
+        match &self.open {
+            Some(open) => open.connection.lost().await,
             None => not_connected(),
         }
     }
 
     fn close(&mut self) {
-        self.link = None;
+        self.open = None;
     }
 }
 

@@ -3,18 +3,20 @@
 //! A TLS server rejects a plain client, or a client's certificate, with an alert, and closes. The
 //! client is writing by then, so without this it would mostly see a broken pipe.
 
-use std::io::{self, ErrorKind::InvalidData, IoSlice};
+use std::io::ErrorKind::InvalidData;
+use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::sync::Lock;
-use crate::transports::Io;
+use crate::runtime::Lock;
+use crate::transports::net::Io;
+use crate::transports::net::diagnosis::Diagnosis;
 
-pub(super) const SPEAKS_TLS: &str = "the agent speaks only TLS";
-pub(super) const NO_GREETING: &str = "the server does not greet in HTTP/2";
+const SPEAKS_TLS: &str = "the agent speaks only TLS";
+const NO_GREETING: &str = "the server does not greet in HTTP/2";
 /// The start of an HTTP/1 response.
 const HTTP_1: [u8; 2] = *b"HT";
 /// The start of a TLS alert. As HTTP/2 it would be a `SETTINGS` frame of over a megabyte.
@@ -22,18 +24,18 @@ const TLS_ALERT: [u8; 2] = [0x15, 0x03];
 
 /// What the latest connection got in place of a greeting. It is kept aside, since hyper
 /// often reports only that the connection is gone.
-pub(super) type Rebuff = Arc<Lock<Option<String>>>;
+pub(super) type Ungreeted = Arc<Lock<Option<(String, Diagnosis)>>>;
 
 pub(super) struct Greeting {
     io: Box<dyn Io>,
-    rebuff: Rebuff,
+    ungreeted: Ungreeted,
     is_awaited: bool,
 }
 
 impl Greeting {
-    pub(super) fn new(io: Box<dyn Io>, rebuff: Rebuff) -> Self {
-        *rebuff.lock() = None;
-        Self { io, rebuff, is_awaited: true }
+    pub(super) fn new(io: Box<dyn Io>, ungreeted: Ungreeted) -> Self {
+        *ungreeted.lock() = None;
+        Self { io, ungreeted, is_awaited: true }
     }
 
     /// After a failed write, looks for an alert that is still unread.
@@ -60,20 +62,22 @@ impl AsyncRead for Greeting {
         let start = buffer.filled().len();
         let mut read = ready!(Pin::new(&mut self.io).poll_read(cx, buffer));
         if std::mem::take(&mut self.is_awaited) {
-            if buffer.filled()[start..].starts_with(&TLS_ALERT) {
-                buffer.set_filled(start);
-                read = Err(io::Error::new(InvalidData, SPEAKS_TLS));
-            }
-            // rustls reports an alert with this kind too.
-            let alert = read.as_ref().err().filter(|error| error.kind() == InvalidData);
             let first = &buffer.filled()[start..];
-            let is_ungreeted = first.is_empty() || first.starts_with(&HTTP_1);
-            *self.rebuff.lock() = match alert {
-                Some(alert) => Some(alert.to_string()),
-                None => is_ungreeted.then(|| match &read {
-                    Ok(()) => NO_GREETING.into(),
-                    Err(error) => format!("{NO_GREETING}: {error}"),
-                }),
+            *self.ungreeted.lock() = match &read {
+                _ if first.starts_with(&TLS_ALERT) => {
+                    buffer.set_filled(start);
+                    read = Err(io::Error::new(InvalidData, SPEAKS_TLS));
+                    Some((SPEAKS_TLS.into(), Diagnosis::SPEAKS_TLS))
+                }
+                // rustls reports an alert with this kind.
+                Err(alert) if alert.kind() == InvalidData => {
+                    Some((alert.to_string(), Diagnosis::of(alert)))
+                }
+                Err(error) => Some((format!("{NO_GREETING}: {error}"), Diagnosis::NO_GREETING)),
+                Ok(()) if first.is_empty() || first.starts_with(&HTTP_1) => {
+                    Some((NO_GREETING.into(), Diagnosis::NO_GREETING))
+                }
+                Ok(()) => None,
             };
         }
         Poll::Ready(read)

@@ -1,14 +1,13 @@
 //! Connects to whichever address of a name answers first, as RFC 8305 describes.
 
 use std::io;
-use std::pin::pin;
 use std::time::Duration;
 
-use futures::future::{Either, select};
 use futures::stream::{FuturesUnordered, StreamExt};
 
-use crate::clock::sleep_for;
-use crate::transports::{Address, Io, Runtime};
+use crate::runtime::timeout;
+use crate::transports::net::address::Address;
+use crate::transports::net::{Io, Runtime};
 
 /// How long an attempt may take before the next address is tried beside it.
 const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
@@ -30,10 +29,10 @@ pub(crate) async fn connect_to_any(
         let ended = if untried.as_slice().is_empty() {
             attempts.next().await
         } else {
-            match select(attempts.next(), pin!(sleep_for(runtime, ATTEMPT_DELAY))).await {
-                Either::Left((ended, _)) => ended,
-                Either::Right(_) => continue,
-            }
+            let Some(ended) = timeout(runtime, ATTEMPT_DELAY, attempts.next()).await else {
+                continue;
+            };
+            ended
         };
         match ended {
             Some(Ok(io)) => return Ok(io),

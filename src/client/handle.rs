@@ -1,0 +1,131 @@
+//! The handle from which remote readers and consumers are opened.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+use super::control::Control;
+use super::endpoint::{Endpoint, is_missing};
+use super::stream::{self, Breaks, Progress};
+use crate::model::{Name, Secret};
+use crate::queue::{Commit, Consumer, ReadError, Reader};
+use crate::runtime::transport::Transport;
+use crate::runtime::{Clock, Lock};
+use crate::wire::v1;
+use crate::wire::v1::control_request::Command;
+
+/// Opens readers and consumers on an agent. Once open, they reconnect by themselves.
+///
+/// Each stream, and each consumer's commits, have a connection of their own, so that neither a
+/// backlog nor a held-back producer can delay a commit.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) endpoint: Endpoint,
+    waits: bool,
+}
+
+struct RemoteCommit {
+    control: Control,
+    template: v1::Commit,
+    progress: Arc<Lock<Progress>>,
+}
+
+impl Client {
+    /// It connects only when something is opened.
+    pub fn new(transport: impl Transport, clock: impl Clock) -> Self {
+        let (transport, clock) = (Arc::new(transport), Arc::new(clock));
+        Self { endpoint: Endpoint { transport, clock, secret: Secret::default() }, waits: false }
+    }
+
+    /// Sets the credential: the shared secret, or `name:password`.
+    #[must_use]
+    pub fn with_secret(mut self, secret: impl Into<Secret>) -> Self {
+        self.endpoint.secret = secret.into();
+        self
+    }
+
+    /// Makes opening wait for an agent that is away, and for a queue that does not exist yet.
+    /// Without this, both are errors.
+    #[must_use]
+    pub fn waiting(self) -> Self {
+        Self { waits: true, ..self }
+    }
+
+    /// Reads as the named consumer, as [`Queue::consumer`](crate::Queue::consumer) does. Its
+    /// commits are retried for as long as the agent is away.
+    ///
+    /// If it is cancelled, the consumer may have been made and an older stream taken over.
+    pub async fn consumer(
+        &self,
+        queue: impl AsRef<str>,
+        name: impl AsRef<str>,
+    ) -> Result<Consumer, ReadError> {
+        Ok(self.subscribe(&Name::new(queue)?, &Name::new(name)?, Breaks::Reconnect).await?.0)
+    }
+
+    /// Reads from an offset, or from the oldest record, and leaves no trace. Cancelling it
+    /// changes nothing.
+    pub async fn reader(
+        &self,
+        queue: impl AsRef<str>,
+        from: Option<u64>,
+    ) -> Result<Reader, ReadError> {
+        let request =
+            v1::ReadRequest { queue: Name::new(queue)?.to_string(), from, ..Default::default() };
+        Ok(self.open(request, Arc::default(), Breaks::Reconnect).await?.0)
+    }
+
+    /// A consumer, and the agent's first response to it.
+    pub(crate) async fn subscribe(
+        &self,
+        queue: &Name,
+        name: &Name,
+        breaks: Breaks,
+    ) -> Result<(Consumer, v1::ReadResponse), ReadError> {
+        let (queue, consumer) = (queue.to_string(), name.to_string());
+        let request = v1::ReadRequest {
+            queue: queue.clone(),
+            consumer: consumer.clone(),
+            ..Default::default()
+        };
+        let progress = Arc::<Lock<Progress>>::default();
+        let (reader, first) = self.open(request, progress.clone(), breaks).await?;
+        let lease = first.opened.and_then(|opened| opened.lease);
+        let template = v1::Commit { queue, consumer, lease, ..Default::default() };
+        let control = Control::new(self.endpoint.clone());
+        Ok((Consumer::new(reader, RemoteCommit { control, template, progress }), first))
+    }
+
+    async fn open(
+        &self,
+        mut request: v1::ReadRequest,
+        progress: Arc<Lock<Progress>>,
+        breaks: Breaks,
+    ) -> Result<(Reader, v1::ReadResponse), ReadError> {
+        let endpoint = &self.endpoint;
+        request.credential = endpoint.secret.expose().to_owned();
+        let is_passing =
+            |error: &ReadError| self.waits && (error.is_transient() || is_missing(error));
+        let call = endpoint.retry(is_passing, || stream::open(endpoint, &request)).await?;
+        let (opened, first) = (call.opened, call.first.clone());
+        *progress.lock() = Progress { committed: opened.start, seen: first.end };
+        let pieces = stream::follow(endpoint.clone(), request, call, progress, breaks);
+        Ok((Reader::new(&opened, pieces, Arc::default()), first))
+    }
+}
+
+crate::model::opaque_debug!(Client);
+
+#[async_trait]
+impl Commit for RemoteCommit {
+    async fn commit(&self, position: u64, checkpoint: Option<Bytes>) -> Result<(), ReadError> {
+        let seen = self.progress.lock().seen;
+        let commit = v1::Commit { position, seen, checkpoint, ..self.template.clone() };
+        let attempt = || self.control.execute(Command::Commit(commit.clone()));
+        self.control.endpoint().retry(ReadError::is_transient, attempt).await?;
+        let mut progress = self.progress.lock();
+        progress.committed = progress.committed.max(position);
+        Ok(())
+    }
+}

@@ -1,0 +1,13 @@
+//! The agent's TOML file, and the agent that it describes.
+
+mod file;
+mod forward;
+mod http;
+mod server;
+mod stack;
+mod tls;
+mod values;
+
+pub(crate) use server::{Overrides, Request, Server};
+pub(crate) use stack::Stack;
+pub(crate) use tls::{ClientOptions, ServerOptions};

@@ -1,0 +1,117 @@
+//! The kinds of value that the file has.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+use toml::Value;
+
+use crate::model::{Name, Secret};
+use crate::transports::Address;
+
+const NKEY_SEED_CHARS: usize = 58;
+
+/// Text that `T` is parsed from.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Parsed<T>(pub(super) T);
+
+/// One address, or a list.
+#[derive(Default)]
+pub(super) struct Addresses(pub(super) Vec<Address>);
+
+/// A number of bytes, or text such as "64MiB".
+#[derive(Clone, Copy)]
+pub(super) struct Size(pub(super) u64);
+
+/// Text such as "7days".
+#[derive(Clone, Copy)]
+pub(super) struct Retention(pub(super) Duration);
+
+/// Text that no error repeats.
+pub(super) struct Credential(pub(super) Secret);
+
+/// serde quotes a value of the wrong type and a key that it does not know. Either may be a
+/// credential in the wrong place, and the line's number is enough to find it.
+pub(super) fn without_values(message: &str) -> String {
+    let (found, expected) = message.rsplit_once(", expected ").unwrap_or((message, ""));
+    let (kind, quoted) = found.split_once(['"', '`']).unwrap_or((found, ""));
+    let is_harmless = match kind {
+        "unknown field " => Name::new(quoted.trim_end_matches('`')).is_ok(),
+        _ => !kind.starts_with("invalid type") && !kind.starts_with("invalid value"),
+    };
+    if is_harmless { message.into() } else { format!("{}, expected {expected}", kind.trim_end()) }
+}
+
+/// No shell reads the file, so `~` would be a folder of that name.
+pub(super) fn path<'de, D: Deserializer<'de>>(input: D) -> Result<Option<PathBuf>, D::Error> {
+    let path = String::deserialize(input)?;
+    // An error about a file names it, and would print a PEM key or an nkey seed.
+    let is_base32 = |byte| matches!(byte, b'A'..=b'Z' | b'2'..=b'7');
+    if path.contains("-----BEGIN") || path.len() == NKEY_SEED_CHARS && path.bytes().all(is_base32) {
+        return Err(D::Error::custom("this takes the path of a file, and not its content"));
+    }
+    if path.starts_with('~') {
+        let complaint =
+            format!("{path:?} starts with ~, which is not expanded: give the full path");
+        return Err(D::Error::custom(complaint));
+    }
+    Ok(Some(path.into()))
+}
+
+impl<'de> Deserialize<'de> for Retention {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let value = Value::deserialize(input)?;
+        let time = value.as_str().and_then(|text| humantime::parse_duration(text).ok());
+        let complaint =
+            || format!("{value} is not a duration: use text such as \"7days\" or \"12h\"");
+        time.map(Self).ok_or_else(|| D::Error::custom(complaint()))
+    }
+}
+
+impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        String::deserialize(input)?.parse().map(Self).map_err(D::Error::custom)
+    }
+}
+
+impl<'de> Deserialize<'de> for Addresses {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let values = match Value::deserialize(input)? {
+            Value::Array(values) => values,
+            value => vec![value],
+        };
+        let parse = |value: Value| Parsed::deserialize(value).map(|Parsed(address)| address);
+        values
+            .into_iter()
+            .map(parse)
+            .collect::<Result<_, _>>()
+            .map(Self)
+            .map_err(|error| D::Error::custom(error.message()))
+    }
+}
+
+impl<'de> Deserialize<'de> for Size {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let value = Value::deserialize(input)?;
+        let size = match &value {
+            Value::Integer(bytes) => u64::try_from(*bytes).ok(),
+            Value::String(text) => text.parse().ok().map(|size: bytesize::ByteSize| size.as_u64()),
+            _ => None,
+        };
+        let complaint =
+            || format!("{value} is not a size: use a number of bytes, or text such as \"64MiB\"");
+        size.map(Self).ok_or_else(|| D::Error::custom(complaint()))
+    }
+}
+
+impl<'de> Deserialize<'de> for Credential {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        match Value::deserialize(input)? {
+            Value::String(text) if !text.is_empty() => Ok(Self(text.into())),
+            _ => Err(D::Error::custom("a secret or password is text in quotes, and not empty")),
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Standard input and pipes, which cannot be read twice and so have a plain session.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use futures::executor::block_on;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+
+use super::hub::{CLOSE_TIMEOUT, Hub, READ_BYTES};
+use super::identity::open_without_waiting;
+use crate::decode::{Charset, Decoder, partial};
+use crate::session::{Sender, TryFeedError};
+
+/// How often a silent pipe looks for SIGTERM.
+const SILENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+/// A writer often gets the same signal, and has this long for its last lines.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
+pub(super) struct Stream {
+    /// `None` for standard input.
+    path: Option<PathBuf>,
+    file: File,
+}
+
+/// Reads until the end, or until soon after SIGTERM.
+struct Interruptible<'a> {
+    file: &'a File,
+    hub: &'a Hub,
+    stop_at: Option<Instant>,
+    end: Option<End>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum End {
+    Closed,
+    /// Stopped with nothing to read.
+    Silent,
+    /// Stopped while more was coming.
+    CutOff,
+}
+
+impl Stream {
+    pub(super) fn standard_input() -> anyhow::Result<Self> {
+        let file = io::stdin().as_fd().try_clone_to_owned();
+        Ok(Self { path: None, file: file.context("cannot read standard input")?.into() })
+    }
+
+    pub(super) fn open(path: &Path) -> io::Result<Self> {
+        Ok(Self { path: Some(path.to_owned()), file: open_without_waiting(path)? })
+    }
+
+    pub(super) fn send(self, hub: &Hub) -> anyhow::Result<()> {
+        let name =
+            self.path.as_ref().map_or("standard input".into(), |path| path.to_string_lossy());
+        let sender = hub.plain_session(self.path.as_deref());
+        let fed = self.feed(&name, &sender, hub);
+        // What was read before the input failed is still delivered.
+        hub.excuse_rejected(&name, block_on(sender.flush()))?;
+        block_on(sender.close(CLOSE_TIMEOUT))?;
+        fed
+    }
+
+    fn feed(&self, name: &str, sender: &Sender, hub: &Hub) -> anyhow::Result<()> {
+        let failure = || format!("cannot read {name}");
+        let mut input = Interruptible { file: &self.file, hub, stop_at: None, end: None };
+        let first_bytes = input.first_bytes().with_context(failure)?;
+        let charset = Charset::of(&first_bytes);
+        let mut decoder = Decoder::new(charset, charset.start, false);
+        let mut input = first_bytes[charset.start as usize..].chain(input);
+        loop {
+            let count = decoder.fill(READ_BYTES, |to| input.read(to)).with_context(failure)?;
+            let (now, end) = (hub.target.clock.unix_micros(), input.get_ref().1.end);
+            let is_fragment = count == 0 && end != Some(End::Closed);
+            while let Some(piece) = decoder.next(count == 0) {
+                let record = piece.record.with_timestamp(now);
+                match sender.try_feed(if is_fragment { partial(record) } else { record }) {
+                    Ok(_) => {}
+                    Err(TryFeedError::Full(record)) => drop(block_on(sender.feed(record))?),
+                    Err(TryFeedError::Failed(error)) => return Err(error.into()),
+                }
+            }
+            hub.warn_of_long_line(name, &mut decoder);
+            if count == 0 {
+                ensure!(end != Some(End::CutOff), "stopped before the end of {name}");
+                return Ok(());
+            }
+        }
+    }
+}
+
+impl Interruptible<'_> {
+    /// Enough to tell a BOM, but a short first line does not wait for the second.
+    fn first_bytes(&mut self) -> io::Result<Vec<u8>> {
+        let (mut bytes, mut byte) = (Vec::new(), [0]);
+        while bytes.len() < Charset::MAX_BOM_BYTES && byte != *b"\n" && self.read(&mut byte)? > 0 {
+            bytes.extend(byte);
+        }
+        Ok(bytes)
+    }
+}
+
+impl Read for Interruptible<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.end.is_none() {
+            if self.hub.is_stopping() {
+                self.stop_at.get_or_insert_with(|| Instant::now() + LAST_WORDS);
+            }
+            let is_late = self.stop_at.is_some_and(|at| Instant::now() >= at);
+            let outcome = match poll(&mut [PollFd::new(self.file, PollFlags::IN)], Some(&SILENCE)) {
+                Ok(0) => {
+                    self.end = is_late.then_some(End::Silent);
+                    continue;
+                }
+                Ok(_) => rustix::io::read(self.file, &mut *buffer),
+                Err(error) => Err(error),
+            };
+            match outcome {
+                Ok(0) => self.end = Some(End::Closed),
+                Ok(count) => {
+                    self.end = is_late.then_some(End::CutOff);
+                    return Ok(count);
+                }
+                Err(Errno::INTR | Errno::AGAIN) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(0)
+    }
+}

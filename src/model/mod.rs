@@ -1,0 +1,21 @@
+//! Plain data, with no I/O and no encoding.
+
+pub mod status;
+
+mod call;
+mod debug;
+mod entry;
+mod name;
+mod new_record;
+mod record;
+mod secret;
+
+pub use call::{Code, Status};
+pub(crate) use debug::opaque_debug;
+pub use entry::{Entry, Gap, GapCause};
+pub use name::{InvalidName, Name};
+pub(crate) use new_record::{GAP_CAUSE_KEY, GAP_KEY};
+pub use new_record::{Loss, NewRecord};
+pub use record::Record;
+pub(crate) use record::{Origin, Page, Row, Span};
+pub use secret::Secret;

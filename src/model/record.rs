@@ -1,0 +1,136 @@
+//! A stored record, which is a row of a page that it shares with its neighbours.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+/// A stored record. It shares memory with its batch, so copy out what you keep for long.
+#[derive(Clone)]
+pub struct Record {
+    page: Arc<Page>,
+    index: usize,
+}
+
+/// Consecutive records, as positions within the batch that they share.
+pub(crate) struct Page {
+    pub(crate) first_offset: u64,
+    pub(crate) origin: Arc<Origin>,
+    pub(crate) body: Bytes,
+    pub(crate) rows: Vec<Row>,
+    pub(crate) labels: Vec<(Span, Span)>,
+}
+
+pub(crate) struct Row {
+    pub(crate) seq_no: u64,
+    pub(crate) timestamp: u64,
+    pub(crate) payload: Span,
+    /// Indexes into the page's labels.
+    pub(crate) labels: Span,
+}
+
+/// Who sent a batch, and the metadata that all its records have.
+pub(crate) struct Origin {
+    pub(crate) session_id: String,
+    pub(crate) meta: Vec<(String, String)>,
+}
+
+/// A part of a message.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Span {
+    pub(crate) start: u32,
+    pub(crate) end: u32,
+}
+
+impl Record {
+    #[inline]
+    pub(crate) fn new(page: Arc<Page>, index: usize) -> Self {
+        Self { page, index }
+    }
+
+    /// The place in the queue. Offsets start at 0, are dense and are never reused.
+    #[inline]
+    pub fn offset(&self) -> u64 {
+        self.page.first_offset + self.index as u64
+    }
+
+    /// The bytes as they were sent.
+    #[inline]
+    pub fn payload(&self) -> &[u8] {
+        self.page.bytes(self.row().payload)
+    }
+
+    /// The payload as an owned value, without a copy.
+    pub fn payload_bytes(&self) -> Bytes {
+        self.page.body.slice(self.row().payload.range())
+    }
+
+    /// Microseconds since the Unix epoch.
+    pub fn timestamp(&self) -> u64 {
+        self.row().timestamp
+    }
+
+    /// The session or named producer that sent it. Empty for a plain append.
+    pub fn session_id(&self) -> &str {
+        &self.page.origin.session_id
+    }
+
+    /// Its number within the session.
+    pub fn seq_no(&self) -> u64 {
+        self.row().seq_no
+    }
+
+    /// The record's own metadata, then its session's for the remaining keys. No key repeats.
+    pub fn meta(&self) -> impl Iterator<Item = (&str, &str)> {
+        let own = self.page.labels(self.row());
+        let shadowing = own.clone();
+        let inherited = self.page.origin.meta.iter().map(|(key, value)| (&**key, &**value));
+        own.chain(inherited.filter(move |(key, _)| shadowing.clone().all(|own| own.0 != *key)))
+    }
+
+    /// The value that [`Self::meta`] has for `key`.
+    pub fn meta_value(&self, key: &str) -> Option<&str> {
+        self.meta().find(|label| label.0 == key).map(|label| label.1)
+    }
+
+    pub(super) fn own_value(&self, key: &str) -> Option<&str> {
+        self.page.labels(self.row()).find(|label| label.0 == key).map(|label| label.1)
+    }
+
+    #[inline]
+    fn row(&self) -> &Row {
+        &self.page.rows[self.index]
+    }
+}
+
+impl fmt::Debug for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Record")
+            .field("offset", &self.offset())
+            .field("session_id", &self.session_id())
+            .field("seq_no", &self.seq_no())
+            .field("payload", &self.payload_bytes())
+            .finish_non_exhaustive()
+    }
+}
+
+impl Page {
+    #[inline]
+    fn bytes(&self, span: Span) -> &[u8] {
+        &self.body[span.range()]
+    }
+
+    fn labels(&self, row: &Row) -> impl Iterator<Item = (&str, &str)> + Clone {
+        // The batch was checked, so the fallback is never taken.
+        let text = move |span: Span| str::from_utf8(self.bytes(span)).unwrap_or_default();
+        self.labels[row.labels.range()].iter().map(move |&(key, value)| (text(key), text(value)))
+    }
+}
+
+impl Span {
+    #[inline]
+    pub(crate) fn range(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+}

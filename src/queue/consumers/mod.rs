@@ -1,0 +1,7 @@
+//! Consumers' durable positions, who may move them, and the stream that a user reads.
+
+pub(super) mod cursor;
+pub(super) mod cursors;
+pub(super) mod file;
+pub(super) mod slot;
+pub(super) mod stream;

@@ -1,0 +1,6 @@
+//! The file system, and what the queues on one disk share.
+
+pub(super) mod fs;
+pub(super) mod os;
+pub(super) mod reserve;
+pub(super) mod storage;

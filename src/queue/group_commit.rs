@@ -1,0 +1,114 @@
+//! One round of appends: deduplicate, write once, sync once, and only then answer.
+
+use std::collections::BTreeMap;
+
+use super::error::QueueError;
+use super::journal::Journal;
+use super::log::frame::Body;
+use super::log::ledger::{Mark, ProducerKey};
+use super::producers::request::{Append, Appended, Requester, Reservation};
+use crate::wire::{Batch, stored};
+
+/// A round as it would be if its write worked. A failure discards it whole.
+struct Draft<'a> {
+    journal: &'a Journal,
+    frames: Vec<Body>,
+    marks: BTreeMap<ProducerKey, Mark>,
+    received_at: u64,
+    uptime_ms: u64,
+}
+
+/// Returns what was reserved for the appends.
+pub(super) fn store(journal: &mut Journal, appends: Vec<Append>) -> Vec<Reservation> {
+    let (received_at, uptime_ms) =
+        (journal.shared().storage.clock.unix_micros(), journal.uptime_ms());
+    let mut draft =
+        Draft { journal, frames: Vec::new(), marks: BTreeMap::new(), received_at, uptime_ms };
+    let (mut accepted, mut reservations) = (Vec::new(), Vec::new());
+    for append in appends {
+        match draft.stage(&append) {
+            Ok(outcome) => accepted.push((append.requester, outcome)),
+            Err(error) => append.requester.fail(error),
+        }
+        reservations.push(append.reservation);
+    }
+    let Draft { frames, marks, .. } = draft;
+    let written = journal.write_records(frames, marks);
+    for (requester, outcome) in accepted {
+        match &written {
+            Ok(()) => confirm(journal, requester, outcome),
+            Err(error) => requester.fail(error.clone()),
+        }
+    }
+    reservations
+}
+
+impl Draft<'_> {
+    fn stage(&mut self, append: &Append) -> Result<Appended, QueueError> {
+        let (mut total, start) = (Appended::default(), self.frames.len());
+        for batch in &append.batches {
+            // Only the first can fail: the numbers of the others follow it without a gap.
+            total += self.stage_batch(append, batch)?;
+        }
+        for frame in self.frames[start..].iter_mut().rev().skip(1) {
+            if let Body::Records { records, .. } = frame {
+                records.continues = true;
+            }
+        }
+        Ok(total)
+    }
+
+    fn stage_batch(&mut self, append: &Append, batch: &Batch) -> Result<Appended, QueueError> {
+        let (key, token) = match &append.requester {
+            Requester::Session(session) => (Some(session.key_if_open()?), session.token),
+            Requester::Caller(key, _) => (key.as_ref(), None),
+        };
+        let (mut skip, mut mark) = (0, None);
+        if let Some(key) = key {
+            let known = self.marks.get(key).or(self.journal.mark(key));
+            let last = known.map_or(0, |mark| mark.last_seq_no);
+            if key.named && batch.first_seq_no() > last + 1 {
+                return Err(QueueError::NumberTooHigh { expected: last + 1 });
+            }
+            if known.is_none() && key.named {
+                self.journal.check_producer_limit()?;
+            }
+            skip = batch.count_through(last);
+            if skip < batch.count() {
+                let last_seq_no = batch.last_seq_no();
+                let next =
+                    Mark { last_seq_no, token, active_at_ms: self.uptime_ms, is_finished: false };
+                mark = Some(next.stored(key));
+                self.marks.insert(key.clone(), next);
+            }
+        }
+        let count = batch.count() - skip;
+        if count > 0 {
+            let records = stored::Records {
+                mark,
+                skip,
+                received_at: self.received_at,
+                origin: append.origin.clone(),
+                batch: batch.body().clone(),
+                era: self.journal.shared().eras.present_id(),
+                losses: batch.count_losses(skip),
+                continues: false,
+            };
+            self.frames.push(Body::Records { records, count });
+        }
+        Ok(Appended { stored: count.into(), duplicates: skip.into() })
+    }
+}
+
+fn confirm(journal: &Journal, requester: Requester, outcome: Appended) {
+    let mut counters = journal.shared().counters.lock();
+    counters.stored += outcome.stored;
+    counters.deduplicated += outcome.duplicates;
+    drop(counters);
+    match requester {
+        Requester::Session(session) => {
+            session.acknowledge(journal.mark(&session.key).map_or(0, |mark| mark.last_seq_no));
+        }
+        Requester::Caller(_, reply) => drop(reply.send(Ok(outcome))),
+    }
+}

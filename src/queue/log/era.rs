@@ -1,0 +1,109 @@
+//! Tells a queue's own records from those that a copy of its directory has at the same offsets.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Buf;
+use sha2::{Digest, Sha256};
+
+use crate::wire::{Point, stored};
+
+/// Beyond this, the oldest eras count as part of the next.
+const MAX_ERAS: usize = 1024;
+
+/// The records of one opening of the queue. Two directories that have an era at an offset have the
+/// same record there, since a copy gets an era of its own before it stores any.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Era {
+    pub(crate) first_offset: u64,
+    /// Random.
+    pub(crate) id: u64,
+    /// A hash of the id, for points. Producers see those, and must not learn forwarders' tickets.
+    public_id: u64,
+}
+
+/// Oldest first, from offset 0 without a break. The last is the present one.
+#[derive(Clone, Debug)]
+pub(crate) struct Eras(Arc<[Era]>);
+
+impl Era {
+    pub(crate) fn new(first_offset: u64, id: u64) -> Self {
+        let hash = Sha256::digest(id.to_le_bytes());
+        Self { first_offset, id, public_id: hash.as_slice().get_u64_le() }
+    }
+}
+
+impl Eras {
+    /// `logged` has the ids by first offset.
+    pub(crate) fn new(logged: &BTreeMap<u64, u64>, present: Era) -> Self {
+        let past = logged.range(..present.first_offset);
+        let mut eras: Vec<_> =
+            past.map(|(&first_offset, &id)| Era::new(first_offset, id)).collect();
+        eras.dedup_by_key(|era| era.id);
+        eras.push(present);
+        eras.drain(..eras.len().saturating_sub(MAX_ERAS));
+        eras[0].first_offset = 0;
+        Self(eras.into())
+    }
+
+    /// The eras that an agent has named. `None` unless they begin at 0 and rise.
+    pub(crate) fn from_stored(eras: &[stored::Era]) -> Option<Self> {
+        let is_valid =
+            eras.first()?.first_offset == 0 && eras.is_sorted_by_key(|era| era.first_offset);
+        is_valid.then(|| Self(eras.iter().map(|era| Era::new(era.first_offset, era.id)).collect()))
+    }
+
+    pub(crate) fn all(&self) -> &[Era] {
+        &self.0
+    }
+
+    /// Where in [`Self::all`] the era of `offset` is.
+    pub(crate) fn index_at(&self, offset: u64) -> usize {
+        self.0.partition_point(|era| era.first_offset <= offset) - 1
+    }
+
+    /// The point after the first `end` entries.
+    pub(crate) fn point_at(&self, end: u64) -> Point {
+        Point { era: self.0[self.index_at(end.saturating_sub(1))].public_id, end }
+    }
+
+    /// Whether the entries before `point` are those of this queue, which has that many. Where the
+    /// eras are too old to be remembered, nothing is known to be lost.
+    pub(crate) fn include(&self, point: Point) -> bool {
+        let Some(last) = point.end.checked_sub(1) else { return true };
+        self.point_at(point.end) == point || self.0.len() == MAX_ERAS && self.index_at(last) == 0
+    }
+
+    pub(crate) fn present_id(&self) -> u64 {
+        self.0[self.0.len() - 1].id
+    }
+
+    pub(crate) fn stored(&self) -> Vec<stored::Era> {
+        self.0
+            .iter()
+            .map(|&Era { first_offset, id, .. }| stored::Era { first_offset, id })
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_era_without_records_is_replaced_and_one_that_is_logged_twice_is_one() {
+        let logged = BTreeMap::from([(0, 7), (5, 7), (9, 8), (12, 9)]);
+        let eras = Eras::new(&logged, Era::new(12, 10));
+        let id_at = |offset| eras.all()[eras.index_at(offset)].id;
+        assert_eq!([0, 8, 9, 11, 12, u64::MAX].map(id_at), [7, 7, 8, 8, 10, 10]);
+        assert_eq!(eras.all().len(), 3);
+    }
+
+    #[test]
+    fn past_the_limit_the_oldest_offsets_join_a_later_era() {
+        let logged = (0..MAX_ERAS as u64).map(|number| (number, number)).collect();
+        let eras = Eras::new(&logged, Era::new(5000, 5000));
+        assert_eq!((eras.all().len(), eras.all()[eras.index_at(0)].id), (MAX_ERAS, 1));
+        assert!(eras.include(Point { era: 0, end: 1 }) && !eras.include(Point { era: 0, end: 3 }));
+    }
+}

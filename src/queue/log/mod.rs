@@ -1,0 +1,10 @@
+//! Segments of frames: their format, their end, and the part that readers may see.
+
+pub(super) mod era;
+pub(super) mod frame;
+pub(super) mod ledger;
+pub(super) mod scan;
+pub(super) mod segment;
+pub(super) mod survey;
+pub(super) mod tail;
+pub(super) mod view;

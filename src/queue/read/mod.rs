@@ -1,0 +1,4 @@
+//! From the disk to a reader.
+
+pub(super) mod budget;
+pub(super) mod fetch;

@@ -1,0 +1,233 @@
+//! Admits producers up to what the size limit and the disk leave, and deletes segments for more.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+
+use crate::queue::config::WhenFull;
+use crate::queue::disk::storage::Neighbour;
+use crate::queue::error::QueueError;
+use crate::queue::journal::Journal;
+use crate::queue::log::segment::Listed;
+use crate::queue::log::view::Condition;
+use crate::queue::producers::request::{BATCH_OVERHEAD, Reservation};
+use crate::queue::shared::Shared;
+
+pub(crate) struct Retention {
+    shared: Arc<Shared>,
+    /// This queue as its neighbours know it.
+    own: Weak<dyn Neighbour>,
+    /// What the size limit and the disk leave.
+    under_limit: u64,
+    on_disk: u64,
+    /// What the disk lacks of `min_free_space`.
+    deficit: u64,
+    /// The request that could not be met. It outlives its producer until another is stored, so
+    /// that health stays true.
+    unmet: Option<u64>,
+    /// Files that must go before any segment does: one that readers no longer see, or the cursor
+    /// of a consumer that could not be made, which a restart would find behind the oldest record.
+    garbage: BTreeSet<PathBuf>,
+    tried: Tried,
+}
+
+/// Steps that a stalled queue takes once between ticks, and not in every round.
+#[derive(Default)]
+struct Tried {
+    asking_neighbours: bool,
+    deleting_after_failure: bool,
+    dropping_in_vain: bool,
+}
+
+impl Retention {
+    pub(crate) fn new(shared: Arc<Shared>, own: Weak<dyn Neighbour>) -> Self {
+        let (garbage, tried) = Default::default();
+        Self { shared, own, under_limit: 0, on_disk: 0, deficit: 0, unmet: None, garbage, tried }
+    }
+
+    pub(crate) fn is_stalled(&self) -> bool {
+        self.unmet.is_some() || !self.garbage.is_empty() || self.tried.asking_neighbours
+    }
+
+    pub(crate) fn is_tight(&self) -> bool {
+        self.unmet.is_some() || self.under_limit <= self.shared.config.max_size / 4
+    }
+
+    pub(crate) fn tick(&mut self) {
+        self.tried = Tried::default();
+    }
+
+    /// If `make` fails, whatever it has left at `path` is deleted.
+    pub(crate) fn make_file<T>(
+        &mut self,
+        path: PathBuf,
+        make: impl FnOnce() -> Result<T, QueueError>,
+    ) -> Result<T, QueueError> {
+        self.garbage.insert(path.clone());
+        make().inspect(|_| _ = self.garbage.remove(&path))
+    }
+
+    /// Deletes what may go until nobody waits, and publishes the queue's condition. `filled` is
+    /// what was reserved for the round's appends.
+    pub(crate) fn make_room(&mut self, journal: &mut Journal, filled: Vec<Reservation>) {
+        self.remove_garbage();
+        // A quota shows in no figure of free space.
+        if journal.failure().is_some_and(QueueError::is_out_of_space)
+            && !std::mem::replace(&mut self.tried.deleting_after_failure, true)
+        {
+            self.delete_oldest(journal, self.shared.config.when_full);
+        }
+        let condition = self.admit_waiting(journal, filled);
+        let failing = journal.failure().map(|error| Condition::Failing(error.to_string()));
+        self.shared.view.set_condition(failing.unwrap_or(condition));
+    }
+
+    /// For a neighbour that is short of disk.
+    pub(crate) fn free_space_for(
+        &mut self,
+        journal: &mut Journal,
+        needed: u64,
+        asker: &Weak<dyn Neighbour>,
+    ) {
+        self.measure(journal);
+        while self.on_disk < needed && self.delete_oldest(journal, WhenFull::Wait) {
+            self.measure(journal);
+            asker.upgrade().into_iter().for_each(Neighbour::look_for_room);
+        }
+    }
+
+    fn admit_waiting(&mut self, journal: &mut Journal, mut filled: Vec<Reservation>) -> Condition {
+        let room = self.shared.room.clone();
+        let mut unmet = self.unmet.take().filter(|_| filled.is_empty());
+        loop {
+            self.measure(journal);
+            // The queue has grown by what was reserved, so the room shrinks before that is released.
+            filled.clear();
+            let waiting = room.first_request();
+            let Some(request) = waiting.or(unmet.take()) else { return self.condition_ahead() };
+            let needed = room.used() + request;
+            if needed <= self.capacity() {
+                return self.condition_ahead();
+            }
+            // Records are dropped only for a producer that still waits.
+            let policy = waiting.map_or(WhenFull::Wait, |_| self.shared.config.when_full);
+            let is_disk_short = needed > self.on_disk;
+            if is_disk_short && !std::mem::replace(&mut self.tried.asking_neighbours, true) {
+                // An idle queue on the same disk may hold segments that nobody needs.
+                self.neighbours().for_each(|other| other.free_space_for(needed, self.own.clone()));
+            }
+            if self.delete_oldest(journal, WhenFull::Wait)
+                || policy == WhenFull::DropOldest && self.drop_for(journal, needed)
+            {
+                unmet = waiting.is_none().then_some(request);
+                continue;
+            }
+            if !is_disk_short && self.is_empty() {
+                // The batch is larger than the queue. It gets in alone, or it never would.
+                if room.used() == 0 && journal.failure().is_none() {
+                    room.set_capacity(request);
+                }
+                self.unmet = room.first_request();
+                return Condition::Ready;
+            }
+            self.unmet = Some(request);
+            return if is_disk_short { Condition::DiskFull } else { Condition::Full };
+        }
+    }
+
+    fn measure(&mut self, journal: &mut Journal) {
+        let Shared { storage, dir, config, view, room, .. } = &*self.shared;
+        let free = journal.usable(storage.free_space(dir));
+        self.under_limit = journal.usable(config.max_size).saturating_sub(view.bytes());
+        self.on_disk = free.saturating_sub(config.min_free_space);
+        self.deficit = config.min_free_space.saturating_sub(free);
+        let capacity = if journal.failure().is_some() { 0 } else { self.capacity() };
+        room.set_capacity(capacity);
+        journal.set_spare(capacity.saturating_sub(room.used()) / 4);
+    }
+
+    fn capacity(&self) -> u64 {
+        self.under_limit.min(self.on_disk)
+    }
+
+    /// What the next producer would find, however small its batch. It deletes nothing and books no
+    /// tick, so an idle queue stays idle.
+    fn condition_ahead(&self) -> Condition {
+        if self.capacity() > BATCH_OVERHEAD || self.shared.has_committed_segment() {
+            return Condition::Ready;
+        }
+        let may_drop = self.shared.config.when_full == WhenFull::DropOldest && !self.is_empty();
+        let can_free_disk = may_drop && self.shared.view.bytes() > self.deficit
+            || self.neighbours().any(|other| other.has_committed_segment());
+        if self.on_disk <= BATCH_OVERHEAD && !can_free_disk {
+            Condition::DiskFull
+        } else if self.under_limit <= BATCH_OVERHEAD && !may_drop && !self.is_empty() {
+            Condition::Full
+        } else {
+            Condition::Ready
+        }
+    }
+
+    /// On a short disk, records are dropped only if nothing else can go and it will help. Says
+    /// whether there is more room now.
+    fn drop_for(&mut self, journal: &mut Journal, needed: u64) -> bool {
+        if needed <= self.on_disk {
+            return self.delete_oldest(journal, WhenFull::DropOldest);
+        }
+        let others_can = self.neighbours().any(|other| other.has_committed_segment());
+        // One of them may just have given up its last.
+        self.measure(journal);
+        let Self { on_disk, deficit, .. } = *self;
+        if needed <= on_disk {
+            return true;
+        }
+        let can_help = self.shared.view.bytes() > deficit && !self.tried.dropping_in_vain;
+        if others_can || !can_help || !self.delete_oldest(journal, WhenFull::DropOldest) {
+            return false;
+        }
+        // Some file systems show freed space late.
+        self.measure(journal);
+        self.tried.dropping_in_vain = self.on_disk <= on_disk && self.deficit >= deficit;
+        true
+    }
+
+    fn neighbours(&self) -> impl Iterator<Item = Arc<dyn Neighbour>> {
+        self.shared.storage.neighbours_of(&self.own).into_iter()
+    }
+
+    fn is_empty(&self) -> bool {
+        self.shared.view.offsets().is_empty()
+    }
+
+    /// Says whether a segment went.
+    fn delete_oldest(&mut self, journal: &mut Journal, policy: WhenFull) -> bool {
+        let Shared { cursors, view, dir, counters, .. } = &*self.shared;
+        let (committed, (Listed { segment, .. }, offsets)) =
+            (cursors.committed_by_all(), view.oldest());
+        let uncommitted = offsets.end.saturating_sub(committed.max(offsets.start));
+        if offsets.is_empty() && view.all().len() == 1
+            || !self.garbage.is_empty()
+            || uncommitted > 0 && policy == WhenFull::Wait
+            || journal.outgrow(segment.name.number).is_err()
+        {
+            return false;
+        }
+        if uncommitted > 0 {
+            let (first_offset, last_offset) = (offsets.start, offsets.end - 1);
+            tracing::warn!(queue = ?dir, first_offset, last_offset, "the queue is full; dropping its oldest records");
+            counters.lock().dropped += uncommitted;
+        }
+        view.remove_oldest();
+        self.garbage.insert(segment.path.clone());
+        self.remove_garbage();
+        true
+    }
+
+    fn remove_garbage(&mut self) {
+        let Shared { storage, dir, .. } = &*self.shared;
+        self.garbage.retain(|path| {
+            let removed = storage.remove(dir, path);
+            removed.inspect_err(|error| tracing::error!(%error, "a file stays for now")).is_err()
+        });
+    }
+}

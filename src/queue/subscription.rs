@@ -1,0 +1,308 @@
+//! Reading a queue, and a consumer's position. Streams, polls and forwarders all move that through
+//! a [`Subscription`].
+
+use std::ops::Range;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::future::select;
+use futures::{StreamExt, TryStreamExt};
+
+use super::consumers::cursor::{Cursor, Hold, SHARED, Update};
+use super::consumers::slot::Slot;
+use super::consumers::stream::{Commit, Consumer, ReadError, Reader};
+use super::disk::storage::Neighbour;
+use super::error::QueueError;
+use super::handle::Queue;
+use super::log::view::Condition;
+use super::read::budget::ReadBudget;
+use super::read::fetch::{self, PieceStream};
+use super::shared::Shared;
+use super::writer::Writer;
+use crate::model::Name;
+use crate::runtime::random_u64;
+use crate::wire::v1::{Lease, Opened};
+
+/// Where to move a consumer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SeekTo {
+    /// To the oldest record that is kept.
+    Start,
+    /// Past every record that is there now.
+    End,
+    /// So that this is the next offset that it gets.
+    Offset(u64),
+}
+
+/// `start`, `end` or an offset.
+impl FromStr for SeekTo {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "start" => Ok(Self::Start),
+            "end" => Ok(Self::End),
+            _ => text.parse().map(Self::Offset).map_err(|_| "use start, end or an offset"),
+        }
+    }
+}
+
+/// A lease on a consumer. It never reaches a later consumer of the same name.
+#[derive(Clone)]
+pub(crate) struct Subscription {
+    queue: Queue,
+    cursor: Arc<Cursor>,
+    lease: Lease,
+}
+
+/// Where a consumer stood. After a seek it stands elsewhere, even at the same position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Committed {
+    pub(crate) epoch: u64,
+    /// The offset of its first entry that is not committed.
+    pub position: u64,
+}
+
+/// Where a stream gets its entries. With a hold, it keeps polls away from its consumer.
+pub(crate) struct Feed {
+    pub(crate) queue: Queue,
+    pub(crate) opened: Opened,
+    hold: Option<Arc<Hold>>,
+}
+
+impl Queue {
+    /// Reads as the named consumer, from its committed position. A new name starts at the oldest
+    /// record, and from then on keeps what it has not committed from being deleted.
+    ///
+    /// If it is cancelled, the consumer may have been made and an older stream taken over.
+    pub async fn consumer(&self, name: impl AsRef<str>) -> Result<Consumer, ReadError> {
+        Ok(self.subscribe(&Name::new(name)?).await?.into_consumer()?)
+    }
+
+    /// Reads from an offset, or from the oldest record, and leaves no trace.
+    pub fn reader(&self, from: Option<u64>) -> Reader {
+        self.feed(from).into_reader()
+    }
+
+    /// Moves a consumer durably, in either direction, and returns its new position. Its live
+    /// stream ends. If it is cancelled, the consumer may have moved.
+    pub async fn seek_consumer(&self, name: &Name, to: SeekTo) -> Result<u64, QueueError> {
+        let (name, shared) = (name.clone(), self.shared().clone());
+        let seek = move |_: &mut Writer| {
+            let Range { start, end } = shared.view.offsets();
+            let position = match to {
+                SeekTo::Start => start,
+                SeekTo::End => end,
+                SeekTo::Offset(offset) if offset <= end => offset,
+                SeekTo::Offset(_) => return Err(QueueError::PastTheEnd { end }),
+            };
+            let cursor = shared.cursors.get(&name)?;
+            shared.reserve.spend_on(|| cursor.seek(&shared.storage, position))?;
+            Ok(position)
+        };
+        self.worker().ask(seek).await
+    }
+
+    /// Deletes a consumer durably, which frees what only it held. Its live stream ends. If it is
+    /// cancelled, the consumer may have been deleted.
+    pub async fn delete_consumer(&self, name: &Name) -> Result<(), QueueError> {
+        let (name, shared) = (name.clone(), self.shared().clone());
+        let delete = move |writer: &mut Writer| {
+            let cursor = shared.cursors.get(&name)?;
+            shared.reserve.spend_on(|| cursor.mark_deleted(&shared.storage))?;
+            shared.cursors.remove(&name);
+            writer.journal().note_consumer(name, false);
+            Ok(())
+        };
+        self.worker().ask(delete).await
+    }
+
+    /// For a reader with no name.
+    pub(crate) fn feed(&self, from: Option<u64>) -> Feed {
+        let Range { start, end } = self.shared().view.offsets();
+        let opened = Opened { queue_id: self.id(), start: from.unwrap_or(start), end, lease: None };
+        Feed { queue: self.clone(), opened, hold: None }
+    }
+
+    /// Takes the consumer over, making it if need be.
+    pub(crate) async fn subscribe(&self, name: &Name) -> Result<Subscription, QueueError> {
+        let cursor = self.ensure_consumer(name).await?;
+        let lease = cursor.take_over(random_u64(&*self.storage().clock).max(SHARED + 1));
+        Ok(Subscription { queue: self.clone(), cursor, lease })
+    }
+
+    /// For a stream in another process, which shows the lease that it was given.
+    pub(crate) fn resubscribe(
+        &self,
+        name: &Name,
+        lease: Lease,
+    ) -> Result<Subscription, QueueError> {
+        let cursor = self.shared().cursors.get(name).ok().filter(|_| lease.holder != SHARED);
+        Ok(Subscription {
+            queue: self.clone(),
+            cursor: cursor.ok_or(QueueError::TakenOver)?,
+            lease,
+        })
+    }
+
+    /// With the lease that polls share, which is good only while no stream holds the consumer.
+    pub(crate) fn share(&self, name: &Name) -> Result<Subscription, QueueError> {
+        let cursor = self.shared().cursors.get(name)?;
+        let lease = Lease { epoch: cursor.slot().epoch, holder: SHARED };
+        Ok(Subscription { queue: self.clone(), cursor, lease })
+    }
+
+    pub(crate) async fn ensure_consumer(&self, name: &Name) -> Result<Arc<Cursor>, QueueError> {
+        if let Ok(cursor) = self.shared().cursors.get(name) {
+            return Ok(cursor);
+        }
+        let name = name.clone();
+        self.worker().ask(move |writer| writer.add_consumer(name)).await
+    }
+}
+
+impl Subscription {
+    pub(crate) fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    /// What was stored with the last commit.
+    pub(crate) fn checkpoint(&self) -> Bytes {
+        self.cursor.slot().checkpoint
+    }
+
+    /// From the committed position, unless `from` says otherwise.
+    pub(crate) fn feed(&self, from: Option<u64>) -> Result<Feed, QueueError> {
+        let hold = Some(Arc::new(self.cursor.hold(self.lease)?));
+        let mut feed = self.queue.feed(from.or(Some(self.cursor.position())));
+        feed.opened.lease = Some(self.lease);
+        Ok(Feed { hold, ..feed })
+    }
+
+    pub(crate) fn into_consumer(self) -> Result<Consumer, QueueError> {
+        Ok(Consumer::new(self.feed(None)?.into_reader(), self))
+    }
+
+    /// Durably confirms everything below `position`. It never waits for the writer.
+    pub(crate) async fn commit_below(
+        &self,
+        position: u64,
+        checkpoint: Option<Bytes>,
+    ) -> Result<(), QueueError> {
+        self.update(self.lease, Update { position, checkpoint, only_from: None }).await.map(drop)
+    }
+
+    /// Commits only if the consumer still stands at `from`, and says whether it did.
+    pub(crate) async fn commit_from(
+        &self,
+        from: Committed,
+        position: u64,
+    ) -> Result<bool, QueueError> {
+        let update = Update { position, checkpoint: None, only_from: Some(from.position) };
+        match self.update(self.lease_at(from), update).await {
+            Err(QueueError::TakenOver) => Ok(false),
+            result => result,
+        }
+    }
+
+    /// Notes that entries up to `end` have gone to someone who holds no stream.
+    pub(crate) async fn note_delivered(&self, from: Committed, end: u64) -> Result<(), QueueError> {
+        if self.cursor.slot().delivered >= end {
+            return Ok(());
+        }
+        let (cursor, storage, lease) =
+            (self.cursor.clone(), self.queue.storage(), self.lease_at(from));
+        let own = storage.clone();
+        storage.unblock(move || cursor.deliver(&own, lease, end)).await
+    }
+
+    /// Fails for an offset that has not been noted as delivered since the last seek. It may be from
+    /// before that seek or from before a restore, and would skip entries.
+    pub(crate) async fn commit_delivered(&self, offset: u64) -> Result<(), QueueError> {
+        let (from, end) = (self.committed()?, self.queue.end());
+        if offset >= end {
+            return Err(QueueError::PastTheEnd { end });
+        }
+        if offset >= self.cursor.slot().delivered.max(from.position) {
+            return Err(QueueError::NotDelivered { offset });
+        }
+        let update = Update { position: offset + 1, ..Update::default() };
+        self.update(self.lease_at(from), update).await.map(drop)
+    }
+
+    pub(crate) fn committed(&self) -> Result<Committed, QueueError> {
+        let Slot { epoch, position, deleted, .. } = self.cursor.slot();
+        let committed = Committed { epoch, position };
+        match self.cursor.check(self.lease_at(committed)) {
+            _ if deleted => Err(QueueError::UnknownConsumer(self.cursor.name().clone())),
+            // A seek has come in between, which the next step from here will find.
+            Ok(()) | Err(QueueError::TakenOver) => Ok(committed),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Waits until `check` finds something. It is asked again after each change of the consumer's
+    /// lease or of the queue's end.
+    pub(crate) async fn until<T>(&self, check: impl Fn() -> Option<T>) -> T {
+        loop {
+            let changes = select(self.queue.shared().view.listen(), self.cursor.listen());
+            if let Some(found) = check() {
+                return found;
+            }
+            changes.await;
+        }
+    }
+
+    fn lease_at(&self, committed: Committed) -> Lease {
+        Lease { epoch: committed.epoch, ..self.lease }
+    }
+
+    async fn update(&self, lease: Lease, update: Update) -> Result<bool, QueueError> {
+        let (worker, cursor, end) =
+            (self.queue.worker().clone(), self.cursor.clone(), self.queue.end());
+        if update.position > end {
+            return Err(QueueError::PastTheEnd { end });
+        }
+        let commit = move || {
+            let Shared { storage, reserve, view, room, .. } = &*worker.shared;
+            let stood_there = reserve.spend_on(|| cursor.commit(storage, lease, &update))?;
+            if view.condition() != Condition::Ready || room.first_request().is_some() {
+                worker.look_for_room();
+            }
+            Ok(stood_there)
+        };
+        self.queue.storage().unblock(commit).await
+    }
+}
+
+#[async_trait]
+impl Commit for Subscription {
+    async fn commit(&self, position: u64, checkpoint: Option<Bytes>) -> Result<(), ReadError> {
+        Ok(self.commit_below(position, checkpoint).await?)
+    }
+}
+
+impl Feed {
+    /// The entries from `position` on. With `first_end`, the first item repeats an earlier one.
+    pub(crate) fn pieces(
+        &self,
+        position: u64,
+        first_end: Option<u64>,
+        budget: Option<ReadBudget>,
+    ) -> PieceStream {
+        fetch::pieces(self.queue.shared().clone(), self.hold.clone(), (position, first_end), budget)
+    }
+
+    /// For this process, whose own memory the records become.
+    fn into_reader(self) -> Reader {
+        let is_revoked = self.hold.as_ref().map(|hold| hold.is_revoked.clone()).unwrap_or_default();
+        let (opened, fetched) = (self.opened, self.pieces(self.opened.start, None, None));
+        let pieces = fetched.map_ok(move |fetched| {
+            let _keeps_the_queue_open = &self;
+            fetched.pieces
+        });
+        Reader::new(&opened, pieces.err_into().boxed(), is_revoked)
+    }
+}

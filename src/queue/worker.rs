@@ -1,0 +1,183 @@
+//! Runs the writer on a worker thread, and only while its inbox has something to do.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use event_listener::Event;
+use futures::channel::oneshot;
+
+use super::disk::storage::{DirLock, Neighbour};
+use super::error::QueueError;
+use super::journal::Journal;
+use super::log::view::Condition;
+use super::producers::request::{Append, BATCH_OVERHEAD, Reservation};
+use super::retention::room::Retention;
+use super::shared::Shared;
+use super::writer::{Control, Writer};
+use crate::runtime::Lock;
+
+/// One write takes all that waits, up to this: a larger one is no faster and takes more memory.
+const MAX_ROUND_BYTES: u64 = 2 << 20;
+/// After this many rounds a busy queue lets other work have its thread.
+const ROUNDS_PER_JOB: usize = 16;
+
+pub(super) struct Worker {
+    pub(super) shared: Arc<Shared>,
+    inbox: Lock<Inbox>,
+    /// `None` once the queue is shut.
+    writer: Lock<Option<Writer>>,
+    round_ended: Event,
+    has_panicked: AtomicBool,
+}
+
+#[derive(Default)]
+struct Inbox {
+    commands: VecDeque<Command>,
+    is_running: bool,
+}
+
+enum Command {
+    Append(Box<Append>),
+    Control(Control),
+}
+
+impl Worker {
+    pub(super) fn start(journal: Journal, dir_lock: DirLock) -> Arc<Self> {
+        let shared = journal.shared().clone();
+        let worker = Arc::new_cyclic(|own: &Weak<Self>| {
+            let retention = Retention::new(shared.clone(), own.clone());
+            Self {
+                shared,
+                inbox: Lock::default(),
+                writer: Lock::new(Some(Writer::new(journal, retention, dir_lock))),
+                round_ended: Event::new(),
+                has_panicked: false.into(),
+            }
+        });
+        worker.shared.storage.register(Arc::<Self>::downgrade(&worker));
+        worker.clone().look_for_room();
+        worker
+    }
+
+    pub(super) fn has_panicked(&self) -> bool {
+        self.has_panicked.load(Ordering::Relaxed)
+    }
+
+    /// Waits for room for an append of about this size.
+    pub(super) async fn reserve(self: Arc<Self>, bytes: usize) -> Reservation {
+        let in_queue = self.shared.room.request(bytes as u64 + BATCH_OVERHEAD);
+        if !in_queue.is_granted() {
+            self.clone().look_for_room();
+        }
+        Reservation::complete(in_queue, &self.shared.storage).await
+    }
+
+    pub(super) fn append(self: &Arc<Self>, append: Append) {
+        self.post(Command::Append(Box::new(append)));
+    }
+
+    pub(super) fn tell(self: &Arc<Self>, control: impl FnOnce(&mut Writer) + Send + 'static) {
+        self.post(Command::Control(Box::new(control)));
+    }
+
+    pub(super) async fn ask<T: Send + 'static>(
+        self: &Arc<Self>,
+        question: impl FnOnce(&mut Writer) -> Result<T, QueueError> + Send + 'static,
+    ) -> Result<T, QueueError> {
+        let (reply, answer) = oneshot::channel();
+        self.tell(|writer| drop(reply.send(question(writer))));
+        answer.await.unwrap_or(Err(QueueError::Closed))
+    }
+
+    /// However many wait for a disk that hangs, the inbox gets one command.
+    pub(super) async fn measure_room(self: &Arc<Self>) {
+        let measured = self.round_ended.listen();
+        if self.shared.view.condition() == Condition::Closed {
+            return;
+        }
+        if self.inbox.lock().commands.is_empty() {
+            self.clone().look_for_room();
+        }
+        measured.await;
+    }
+
+    fn post(self: &Arc<Self>, command: Command) {
+        let mut inbox = self.inbox.lock();
+        inbox.commands.push_back(command);
+        let was_running = std::mem::replace(&mut inbox.is_running, true);
+        drop(inbox);
+        if !was_running {
+            self.start_job();
+        }
+    }
+
+    fn start_job(self: &Arc<Self>) {
+        let worker = self.clone();
+        self.shared.storage.run(Box::new(move || worker.work()));
+    }
+
+    fn work(self: Arc<Self>) {
+        for _ in 0..ROUNDS_PER_JOB {
+            let Some((appends, controls)) = self.take_round() else { return };
+            let mut slot = self.writer.lock();
+            let Some(writer) = &mut *slot else { continue };
+            match catch_unwind(AssertUnwindSafe(|| writer.round(appends, controls))) {
+                Ok(tick) => tick.into_iter().for_each(|delay| self.book_tick(delay)),
+                Err(_) => {
+                    // Its state cannot be trusted, but the log can: opening the queue again mends it.
+                    writer.shut();
+                    self.has_panicked.store(true, Ordering::Relaxed);
+                }
+            }
+            if self.inbox.lock().commands.is_empty() {
+                writer.journal().rest();
+            }
+            slot.take_if(|writer| writer.is_shut());
+            self.round_ended.notify(usize::MAX);
+        }
+        self.writer.lock().iter_mut().for_each(|writer| writer.journal().rest());
+        self.start_job();
+    }
+
+    fn book_tick(self: &Arc<Self>, delay: Duration) {
+        let worker = Arc::downgrade(self);
+        let tick = move || worker.upgrade().into_iter().for_each(|it| it.tell(Writer::tick));
+        self.shared.storage.run_after(delay, Box::new(tick));
+    }
+
+    fn take_round(&self) -> Option<(Vec<Append>, Vec<Control>)> {
+        let mut inbox = self.inbox.lock();
+        inbox.is_running = !inbox.commands.is_empty();
+        let (mut appends, mut controls, mut bytes) = (Vec::new(), Vec::new(), 0);
+        while bytes < MAX_ROUND_BYTES.min(self.shared.config.segment_size()) {
+            match inbox.commands.pop_front() {
+                Some(Command::Append(append)) => {
+                    bytes +=
+                        append.batches.iter().map(|batch| batch.body().len() as u64).sum::<u64>();
+                    appends.push(*append);
+                }
+                Some(Command::Control(control)) => controls.push(control),
+                None => break,
+            }
+        }
+        inbox.is_running.then_some((appends, controls))
+    }
+}
+
+impl Neighbour for Worker {
+    fn has_committed_segment(&self) -> bool {
+        self.shared.has_committed_segment()
+    }
+
+    fn free_space_for(self: Arc<Self>, needed: u64, asker: Weak<dyn Neighbour>) {
+        self.tell(move |writer| writer.free_space_for(needed, &asker));
+    }
+
+    /// Every round ends with a look at the room that is left, so an empty one is enough.
+    fn look_for_room(self: Arc<Self>) {
+        self.tell(|_| {});
+    }
+}

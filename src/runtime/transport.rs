@@ -1,0 +1,101 @@
+//! The traits between ackline and whatever carries its gRPC calls.
+
+use std::io;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::{BoxStream, StreamExt, TryStreamExt};
+
+pub use crate::model::{Code, Status};
+
+pub(crate) const GRPC_PREFIX_BYTES: usize = 5;
+
+/// Dials an agent.
+#[async_trait]
+pub trait Transport: Send + Sync + 'static {
+    /// Opens a bidirectional call to the method at `path`, on a connection of its own.
+    ///
+    /// `requests` must be sent without waiting for the response headers, as some servers send
+    /// none until they have a message. Its end is a half-close. Dropping the future or the
+    /// [`Reply`] cancels the call.
+    async fn call(&self, path: &'static str, requests: Requests) -> Result<Reply, Status>;
+}
+
+/// Accepts calls: the twin of [`Transport`].
+#[async_trait]
+pub trait Listener: Send + 'static {
+    /// Hands every call to `service`. Dropping the future stops listening and cuts all calls.
+    async fn serve(self, service: Arc<dyn Service>) -> io::Result<()>;
+}
+
+/// What a [`Listener`] serves. [`Agent`](crate::agent::Agent) is one.
+pub trait Service: Send + Sync + 'static {
+    /// Starts a call, which makes progress while the reply's messages are polled.
+    fn call(&self, path: &str, requests: Incoming) -> Reply;
+
+    /// As `call`, but the reply's items are the bytes of its HTTP/2 body, with gRPC's prefixes and
+    /// cut anywhere. A listener on a socket uses this, so that a client that stalls in a large
+    /// message holds only a part of it in memory.
+    fn call_for_body(&self, path: &str, requests: Incoming) -> Reply {
+        self.call(path, requests).into_body()
+    }
+}
+
+/// The encoded messages that a client sends.
+pub type Requests = BoxStream<'static, Bytes>;
+
+/// The messages of a call as its server gets them. The end is a half-close.
+pub type Incoming = BoxStream<'static, Result<Inbound, Status>>;
+
+/// An item of [`Incoming`].
+#[derive(Debug, PartialEq, Eq)]
+pub enum Inbound {
+    /// A message of this many bytes is arriving. A transport that reads from a network says so
+    /// before it spends memory, and again as more arrives: the service refuses the message, or
+    /// polls on once it has room.
+    Arriving(usize),
+    /// A whole message.
+    Message(Bytes),
+}
+
+/// The server's side of a call.
+pub struct Reply {
+    /// The `ua-max-receive-message-size` header.
+    pub max_request_size: Option<usize>,
+    /// Encoded messages. A plain end is the status `OK`; an error is the last item.
+    pub messages: BoxStream<'static, Result<Bytes, Status>>,
+}
+
+#[async_trait]
+impl<T: Transport + ?Sized> Transport for Arc<T> {
+    async fn call(&self, path: &'static str, requests: Requests) -> Result<Reply, Status> {
+        (**self).call(path, requests).await
+    }
+}
+
+crate::model::opaque_debug!(Reply);
+
+impl Reply {
+    /// Puts gRPC's prefix before each message.
+    pub(crate) fn into_body(self) -> Self {
+        let prefixed = |message: Bytes| [&grpc_prefix(message.len()), &message[..]].concat().into();
+        Self { messages: self.messages.map_ok(prefixed).boxed(), ..self }
+    }
+}
+
+impl Inbound {
+    /// The length of the message that is arriving, or has arrived.
+    pub fn message_len(&self) -> usize {
+        match self {
+            Self::Arriving(len) => *len,
+            Self::Message(message) => message.len(),
+        }
+    }
+}
+
+/// gRPC's prefix for a message of `len` bytes that is not compressed.
+pub(crate) fn grpc_prefix(len: usize) -> [u8; GRPC_PREFIX_BYTES] {
+    let [a, b, c, d] = (len as u32).to_be_bytes();
+    [0, a, b, c, d]
+}
