@@ -11,6 +11,7 @@ mod jetstream;
 mod leaf;
 mod leaf_link;
 mod logins;
+mod outside;
 mod steps;
 mod tables;
 mod to_agent;

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use ackline::agent::{Access, AgentConfig, ForwarderStats};
+use ackline::agent::{Access, AgentConfig};
 use ackline::forward::{
     Delivery, Destination, Failure, ForwardConfig, Forwarder, Source, Standing, ToAgent,
 };
 use ackline::queue::{SeekTo, WhenFull};
+use ackline::status::ForwarderStatus;
 use ackline::testing::{ManualClock, MemoryAgent};
 use ackline::{Client, Entry, Loss, Name, NewRecord, Queue, Record, SessionConfig};
 use futures::TryStreamExt;
@@ -105,7 +106,7 @@ fn texts(agent: &MemoryAgent, queue: &str) -> Vec<String> {
     agent.stored(queue).iter().map(text).collect()
 }
 
-fn stats(agent: &MemoryAgent) -> ForwarderStats {
+fn stats(agent: &MemoryAgent) -> ForwarderStatus {
     agent.agent().status().forwarders.remove(0)
 }
 

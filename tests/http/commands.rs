@@ -66,7 +66,7 @@ fn status_shows_a_forwarder_that_is_stuck() {
     let mut command = ackline(&std::env::temp_dir());
     let table = succeeded(run(command.args(["status", "--agent", &server.serve_grpc()]), b""));
     assert_row(&table, "q c far paused 2 0");
-    assert_row(&table, r"forwarder c of queue q is paused: no stream\n\u{1b}[2J");
+    assert_row(&table, r"forwarder c of queue q is paused: no stream [2J");
 }
 
 #[test]

@@ -7,13 +7,17 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use ackline::agent::{Agent, AgentConfig, ForwarderReport, ForwarderStats};
+use ackline::agent::{Agent, AgentConfig};
+use ackline::forward::{
+    Delivery, Destination, Failure, ForwardConfig, Forwarder, Source, Standing,
+};
 use ackline::http::HttpListener;
 use ackline::queue::Storage;
 use ackline::testing::{ManualClock, MemoryDisk};
 use ackline::transport::Listener;
 use ackline::transports::tonic::TonicListener;
 use ackline::{Clock, Queue, Sleep};
+use futures::FutureExt;
 use futures::executor::block_on;
 use tokio::runtime::{Builder, Runtime};
 
@@ -77,16 +81,19 @@ impl Server {
         files
     }
 
-    /// Reports a forwarder that reads the queue `q`.
-    pub(crate) fn stuck_forwarder(&self, consumer: &str, error: &str) -> ForwarderReport {
-        self.agent.report_forwarder(ForwarderStats {
-            queue: "q".parse().unwrap(),
-            consumer: consumer.parse().unwrap(),
-            destination: "far".into(),
-            last_error: Some(error.into()),
-            paused: true,
-            ..ForwarderStats::default()
-        })
+    /// A forwarder of the queue `q` that has failed once, and goes no further.
+    pub(crate) fn stuck_forwarder(
+        &self,
+        consumer: &str,
+        error: &'static str,
+    ) -> impl Sized + use<> {
+        let config = ForwardConfig::new("q".parse().unwrap(), consumer.parse().unwrap());
+        let forwarder = Forwarder::new(&self.agent, config, Unreachable(error));
+        let (health, mut running) = (forwarder.health(), Box::pin(forwarder.run()));
+        wait_until("a failure", || {
+            (&mut running).now_or_never().is_none() && health.status().paused
+        });
+        running
     }
 
     /// Returns the address.
@@ -156,4 +163,27 @@ impl Drop for WatchedSleep {
     fn drop(&mut self) {
         self.sleepers.fetch_sub(self.is_counted.into(), SeqCst);
     }
+}
+
+struct Unreachable(&'static str);
+
+#[ackline::async_trait]
+impl Destination for Unreachable {
+    fn describe(&self) -> String {
+        "far".into()
+    }
+
+    async fn open(&mut self, _: &Source) -> Result<Standing, Failure> {
+        Err(Failure::new(self.0))
+    }
+
+    async fn deliver(&mut self, _: &[ackline::Entry]) -> Result<Delivery, Failure> {
+        unreachable!()
+    }
+
+    async fn idle(&mut self) -> Failure {
+        unreachable!()
+    }
+
+    fn close(&mut self) {}
 }

@@ -26,7 +26,8 @@ fn metrics_count_what_happened() {
     server.texts(9);
     server.commit("offset=0");
     server.clock.manual.advance(Duration::from_secs(42));
-    let stats = server.queue().status();
+    let queue = server.queue();
+    let (stats, syncs) = (queue.status(), queue.counters().syncs);
     assert_metrics(
         &server,
         &[
@@ -38,8 +39,8 @@ fn metrics_count_what_happened() {
             r#"consumer_lag{queue="q",consumer="c"} 2"#,
             r#"consumer_seconds_since_commit{queue="q",consumer="c"} 42"#,
             &format!(r#"queue_bytes{{queue="q"}} {}"#, stats.bytes),
-            &format!(r#"sync_seconds_bucket{{le="0.001",queue="q"}} {}"#, stats.counters.syncs),
-            &format!(r#"sync_seconds_bucket{{le="+Inf",queue="q"}} {}"#, stats.counters.syncs),
+            &format!(r#"sync_seconds_bucket{{le="0.001",queue="q"}} {}"#, syncs),
+            &format!(r#"sync_seconds_bucket{{le="+Inf",queue="q"}} {}"#, syncs),
         ],
     );
 
@@ -62,7 +63,7 @@ fn a_forwarder_s_lag_and_last_error_are_shown_as_text() {
         &[
             r#"forwarder_lag{queue="q",consumer="c",destination="far"} 2"#,
             r#"forwarder_paused{queue="q",consumer="c",destination="far"} 1"#,
-            r#"forwarder_last_error{queue="q",consumer="c",error="no \"stream\"\nup 1"} 1"#,
+            r#"forwarder_last_error{queue="q",consumer="c",error="no \"stream\" up 1"} 1"#,
         ],
     );
     assert_eq!(server.get("/api/v1/status").ok()["forwarders"][0]["lag"], 2);

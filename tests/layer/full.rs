@@ -1,6 +1,8 @@
 //! A full buffer: waiting, dropping, and never a deadlock.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::thread::JoinHandle;
 use std::time::Duration;
 use std::{fmt, thread};
 
@@ -12,7 +14,9 @@ use tracing_subscriber::prelude::*;
 
 use crate::alone::alone;
 use crate::process::{AgentProcess, wait_until};
-use crate::{FLOOD, LONG, assert_accounted_for, flood, install, small, stored, with_small_buffer};
+use crate::{
+    FLOOD, LONG, assert_accounted_for, flood, flood_with, install, small, stored, with_small_buffer,
+};
 
 /// Logs a flood while it is being formatted.
 struct Chatty;
@@ -31,6 +35,26 @@ fn log_through_an_outage(agent: &mut AgentProcess, guard: &Guard, log: impl FnOn
         wait_until("a stall", || matches!(guard.state(), SessionState::Stalled(_)));
         agent.restart();
     });
+}
+
+/// Has a thread `run` a flood, and returns once that has slept `looks` times within one event. A
+/// thread that waits for room looks up every 250 ms.
+fn spawn_until_it_waits(looks: u64, run: fn(Box<dyn FnOnce() + Send>)) -> JoinHandle<()> {
+    let (logged, (tell, told)) = (Arc::new(AtomicU64::new(0)), std::sync::mpsc::channel());
+    let counter = logged.clone();
+    let logging = thread::spawn(move || {
+        tell.send(std::fs::canonicalize("/proc/thread-self/status").unwrap()).unwrap();
+        run(Box::new(move || flood_with(|| _ = counter.fetch_add(1, SeqCst))));
+    });
+    let (status, mut since) = (told.recv().unwrap(), None);
+    wait_until("the thread to wait", || {
+        let status = std::fs::read_to_string(&status).expect("the thread has not waited");
+        let sleeps = status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
+        let (event, sleeps) = (logged.load(SeqCst), sleeps.unwrap().trim().parse::<u64>().unwrap());
+        since.take_if(|(earlier, _)| *earlier != event);
+        event > 0 && sleeps >= since.get_or_insert((event, sleeps)).1 + looks
+    });
+    logging
 }
 
 #[test]
@@ -80,13 +104,11 @@ fn waiting_loses_nothing_on_a_single_threaded_runtime_however_long_the_outage() 
     alone(|| {
         let mut agent = AgentProcess::prepare(&[], "");
         let guard = install(small(&agent, WhenFull::Wait));
-        let logging = thread::spawn(|| {
+        // More looks than a thread gets that may be in the way.
+        let logging = spawn_until_it_waits(14, |log| {
             let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-            runtime.block_on(async { tokio::spawn(async { flood() }).await.unwrap() });
+            runtime.block_on(async { tokio::spawn(async move { log() }).await.unwrap() });
         });
-        // Longer than the wait of a thread that may be in the way.
-        thread::sleep(Duration::from_millis(3500));
-        assert!(!logging.is_finished());
         agent.restart();
         logging.join().unwrap();
         guard.close(LONG).unwrap();
@@ -98,8 +120,7 @@ fn waiting_loses_nothing_on_a_single_threaded_runtime_however_long_the_outage() 
 fn closing_releases_a_thread_that_waits() {
     alone(|| {
         let guard = install(small(&AgentProcess::prepare(&[], ""), WhenFull::Wait));
-        tracing::info!("unconfirmed");
-        let logging = thread::spawn(flood);
+        let logging = spawn_until_it_waits(2, |log| log());
         guard.close(Duration::from_millis(200)).unwrap_err();
         logging.join().unwrap();
     });

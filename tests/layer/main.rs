@@ -43,7 +43,14 @@ fn install(builder: Builder) -> Guard {
 }
 
 fn flood() {
-    (0..FLOOD).for_each(|n| tracing::info!(n, "flood"));
+    flood_with(|| {});
+}
+
+fn flood_with(after_each: impl Fn()) {
+    for n in 0..FLOOD {
+        tracing::info!(n, "flood");
+        after_each();
+    }
 }
 
 /// Each event of a flood is stored once and in order, or is in a report. Returns how many were.

@@ -8,6 +8,7 @@ mod lab;
 mod readers;
 mod remote;
 mod script;
+mod sinks;
 mod tickets;
 mod timers;
 mod warnings;

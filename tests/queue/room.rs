@@ -92,10 +92,11 @@ fn drop_oldest_keeps_the_limit_and_reports_the_exact_gap() {
     consume(&queue, "c");
     assert_eq!(fill(&queue), 1000);
     assert!((LIMIT * 3 / 4..=LIMIT).contains(&segment_bytes(&bench)));
-    let (stats, entries) = (queue.status(), consume(&bench.open(), "c"));
+    let (stats, counters) = (queue.status(), queue.counters());
+    let entries = consume(&bench.open(), "c");
     let last_lost = stats.first_offset - 1;
     assert_eq!(entries[..2], [format!("Dropped 1-{last_lost}"), last_lost.to_string()]);
-    assert_eq!((stats.counters.dropped, entries.last().unwrap().as_str()), (last_lost, "999"));
+    assert_eq!((counters.dropped, entries.last().unwrap().as_str()), (last_lost, "999"));
 }
 
 #[test]

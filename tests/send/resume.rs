@@ -48,9 +48,16 @@ fn killed_anywhere_it_stores_each_line_once() {
     let bench = Bench::new();
     let content = (numbered(&"x".repeat(200), 50) + "equal\nequal\n").repeat(4000);
     bench.write("app.log", &content);
-    for millis in [0, 2, 5, 10, 20, 40] {
-        let _killed = bench.start(&["app.log"]);
-        std::thread::sleep(std::time::Duration::from_millis(millis));
+    for reads in [0, 8, 12, 16, 24, 48] {
+        let mut killed = bench.start(&["app.log"]);
+        let counters = format!("/proc/{}/io", killed.0.id());
+        let reads_so_far = || -> Option<u64> {
+            let counters = std::fs::read_to_string(&counters).ok()?;
+            counters.lines().find_map(|line| line.strip_prefix("syscr: "))?.parse().ok()
+        };
+        while reads_so_far() < Some(reads) && killed.0.try_wait().unwrap().is_none() {
+            std::thread::yield_now();
+        }
     }
     for offset in ["1", "50000", "100000"] {
         let _killed = bench.start(&["app.log"]);

@@ -9,7 +9,7 @@ use ackline::queue::Storage;
 use ackline::testing::{MemoryDisk, Mount};
 use ackline::transport::Listener;
 use ackline::transports::loopback;
-use ackline::{Job, Name, Queue, Workers};
+use ackline::{Name, Queue, Workers};
 use futures::FutureExt;
 use futures::StreamExt;
 use futures::channel::mpsc::{self, UnboundedSender};
@@ -48,6 +48,8 @@ pub(crate) struct Node {
 
 /// Runs each disk job a little later, so that jobs and tasks interleave.
 struct SlowWorkers(Arc<Node>);
+
+type Job = Box<dyn FnOnce() + Send>;
 
 impl Workers for SlowWorkers {
     /// A job that finds no thread waits for one that may never come.

@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ackline::agent::{Agent, AgentConfig};
-use ackline::queue::{Finding, QueueConfig, QueueStats, WhenFull, verify};
+use ackline::queue::{Finding, QueueConfig, WhenFull, verify};
+use ackline::status::QueueStatus;
 use ackline::{GapCause, Name};
 use futures::future::{BoxFuture, join_all};
 use futures::{FutureExt, TryStreamExt};
@@ -271,7 +272,7 @@ impl Run {
 
         let all_sent =
             || self.finished_producers.load(Relaxed) == (producers.len() + pushers.len()) as u64;
-        let all_read = |stats: QueueStats| {
+        let all_read = |stats: QueueStatus| {
             let has_read_all = |name: &str| {
                 stats.consumers.iter().any(|it| it.name.as_str() == name && it.lag == 0)
             };

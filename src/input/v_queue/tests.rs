@@ -3,7 +3,6 @@
 use std::fs;
 use std::io::Cursor;
 
-use indicatif::ProgressBar;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -30,8 +29,14 @@ fn written(bodies: &[(Vec<u8>, bool)], is_v3: bool) -> TempDir {
     dir
 }
 
+struct Silent;
+
+impl crate::input::Observer for Silent {
+    fn note(&self, _: std::fmt::Arguments<'_>) {}
+}
+
 fn items(dir: &TempDir) -> Vec<Item> {
-    let report = Report::new("q", ProgressBar::hidden());
+    let report = Report::new("q", std::sync::Arc::new(Silent));
     let files = layout::list(dir.path()).unwrap().remove("q").unwrap();
     let mut source = Items::new(files, 1 << 20, &report);
     std::iter::from_fn(|| source.next().unwrap()).collect()
