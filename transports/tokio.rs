@@ -10,7 +10,8 @@ use futures::future::FutureExt;
 use futures::stream::BoxStream;
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 
-use super::net::{Address, Arrival, Bound, Io, Runtime, accept_loop};
+use super::net::accept_loop;
+use super::{Address, Arrival, Bound, Io, Runtime};
 use crate::runtime::{Clock, Sleep};
 
 /// tokio's [`Clock`], which also follows its paused time, and its sockets as a [`Runtime`].

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use event_listener::Event;
 
-use super::error::AgentError;
+use super::AgentError;
 use crate::model::Status;
 use crate::runtime::unless;
 

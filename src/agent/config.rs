@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::access::Access;
+use super::Access;
 use crate::model::Name;
 use crate::queue::QueueConfig;
 

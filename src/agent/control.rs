@@ -3,10 +3,8 @@
 use bytes::Bytes;
 use futures::stream::{self, Stream};
 
-use super::access::Permission;
 use super::call::{check_history, decode, small_request};
-use super::error::AgentError;
-use super::handle::Agent;
+use super::{Agent, AgentError, Permission};
 use crate::model::{Code, Name, Status};
 use crate::queue::{MAX_CHECKPOINT_BYTES, SeekTo};
 use crate::runtime::transport::Incoming;

@@ -6,15 +6,13 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
-use super::access::Access;
 use super::calls::Calls;
-use super::config::AgentConfig;
-use super::error::AgentError;
 use super::forwarders::Forwarders;
 use super::leases::LiveLeases;
 use super::offers::Offers;
 use super::queues::{Opening, Queues};
 use super::responses::Readers;
+use super::{Access, AgentConfig, AgentError};
 use crate::model::Name;
 use crate::queue::{AGENT_LOCK, DirEntry, DirLock, Queue, QueueError, Storage};
 use crate::runtime::own::note_agent_here;

@@ -8,12 +8,10 @@ use futures::future::BoxFuture;
 use futures::stream::{self, Stream};
 use futures::{FutureExt, StreamExt, TryFutureExt};
 
-use super::access::Permission;
 use super::admission::Applicant;
 use super::call::{check_size, small_request};
-use super::error::AgentError;
-use super::handle::Agent;
 use super::unread::{Responses, Watched};
+use super::{Agent, AgentError, Permission};
 use crate::model::{Code, Status};
 use crate::queue::{Producer, QueueError, Reservation};
 use crate::runtime::Alarm;

@@ -1,9 +1,8 @@
 //! A consumer that polls instead of holding a stream. Each poll starts at the committed position.
 //! The simulator uses this as the HTTP API does.
 
-use super::error::AgentError;
-use super::handle::Agent;
 use super::offers::{Key, Offer, Offers};
+use super::{Agent, AgentError};
 use crate::model::Name;
 use crate::queue::{Committed, Condition, Queue, QueueError, Subscription};
 

@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 
-use super::config::AgentConfig;
-use super::error::AgentError;
+use super::{AgentConfig, AgentError};
 use crate::model::Name;
 use crate::queue::{DirLock, Queue, QueueError, Storage};
 use crate::runtime::Lock;

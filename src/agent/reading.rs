@@ -4,12 +4,10 @@ use bytes::Bytes;
 use futures::stream::{self, Stream};
 use futures::{StreamExt, TryFutureExt};
 
-use super::access::Permission;
 use super::call::{check_history, decode, small_request};
-use super::error::AgentError;
-use super::handle::Agent;
 use super::responses::{Items, ReadResponses};
 use super::unread::Watched;
+use super::{Agent, AgentError, Permission};
 use crate::model::{Code, Name, Status};
 use crate::runtime::transport::Incoming;
 use crate::wire::v1;

@@ -1,17 +1,16 @@
 //! Routes each gRPC call to its method.
 
-use crate::wire::{CONTROL_PATH, READ_PATH, SESSION_PATH};
 use std::panic::AssertUnwindSafe;
 
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 
-use super::handle::Agent;
 use super::responses::Items;
-use super::{control, intake, reading};
+use super::{Agent, control, intake, reading};
 use crate::model::{Code, Status};
 use crate::runtime::transport::{Incoming, Reply, Service};
+use crate::wire::{CONTROL_PATH, READ_PATH, SESSION_PATH};
 
 impl Service for Agent {
     fn call(&self, path: &str, requests: Incoming) -> Reply {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
-use super::handle::Agent;
+use super::Agent;
 use crate::model::Name;
 use crate::model::status::{AgentStatus, QueueStatus};
 use crate::queue::{Queue, QueueError};

@@ -48,9 +48,10 @@ pub(super) struct Args {
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Args { data_dir, grpc, http, config, transport, log_level, no_auth, tls } = args;
     let (secret, tls) = (secret_from_environment()?, tls.options());
-    let server =
-        Server::load(Overrides { config, data_dir, grpc, http, transport, secret, no_auth, tls })?;
-    logging::for_agent(log_level.or(server.log_level()).unwrap_or(LevelFilter::INFO));
+    let overrides = Overrides { config, data_dir, grpc, http, transport, secret, no_auth, tls };
+    let start_logging =
+        |of_file| logging::for_agent(log_level.or(of_file).unwrap_or(LevelFilter::INFO));
+    let server = Server::load(overrides, start_logging)?;
     // `select_all` polls it only at its own wake, which saves each request a system call.
     let signals = select_all([Signals::new([Signal::Term, Signal::Int, Signal::Hup])?]);
     let requests =

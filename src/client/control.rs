@@ -5,7 +5,7 @@ use futures::channel::mpsc;
 use futures::lock::Mutex;
 use futures::stream::{self, BoxStream, StreamExt};
 
-use super::endpoint::Endpoint;
+use super::Endpoint;
 use super::stream::next_message;
 use crate::model::Status;
 use crate::queue::ReadError;

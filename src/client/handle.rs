@@ -6,8 +6,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::control::Control;
-use super::endpoint::{Endpoint, is_missing};
-use super::stream::{self, Breaks, Progress};
+use super::endpoint::is_missing;
+use super::stream::{self, Progress};
+use super::{Breaks, Endpoint};
 use crate::model::{Name, Secret};
 use crate::queue::{Commit, Consumer, ReadError, Reader};
 use crate::runtime::transport::Transport;

@@ -1,7 +1,7 @@
 //! An operator's commands. Each is tried once: a second seek could land elsewhere.
 
+use super::Client;
 use super::control::Control;
-use super::handle::Client;
 use crate::model::Name;
 use crate::model::status::AgentStatus;
 use crate::queue::{ReadError, SeekTo};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 
-use super::endpoint::Endpoint;
+use super::Endpoint;
 use crate::model::Status;
 use crate::queue::{Pieces, ReadError};
 use crate::runtime::{Backoff, Lock, sleep_for};

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use toml::Value;
 use tracing::level_filters::LevelFilter;
 
-use super::stack::Stack;
+use super::Stack;
 use super::values::{Addresses, Credential, Parsed, Retention, Size, without_values};
 use crate::agent::{Access, AgentConfig};
 use crate::model::{Name, Secret};

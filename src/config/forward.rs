@@ -8,9 +8,8 @@ use anyhow::{Context, anyhow, bail, ensure};
 use futures::FutureExt;
 use serde::Deserialize;
 
-use super::stack::Stack;
-use super::tls::ClientOptions;
 use super::values::{Credential, Parsed, without_values};
+use super::{ClientOptions, Stack};
 use crate::agent::{Agent, Task};
 use crate::forward::nats::{ConnectOptions, NatsConfig, ToNats};
 use crate::forward::{ForwardConfig, Forwarder, ToAgent};

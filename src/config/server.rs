@@ -13,9 +13,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::file::ConfigFile;
 use super::forward::forwarders;
-use super::http;
-use super::stack::Stack;
-use super::tls::ServerOptions;
+use super::{ServerOptions, Stack, http};
 use crate::agent::{Access, Agent, Task, supervise};
 use crate::model::Secret;
 use crate::queue::Storage;
@@ -71,31 +69,33 @@ impl Overrides {
 }
 
 impl Server {
-    pub(crate) fn load(args: Overrides) -> anyhow::Result<Self> {
+    /// `start_logging` gets the file's level before there is anything to log.
+    pub(crate) fn load(
+        overrides: Overrides,
+        start_logging: impl FnOnce(Option<LevelFilter>),
+    ) -> anyhow::Result<Self> {
         // Whoever replaces v-queue-server expects that file's passwords to apply.
         ensure!(
-            args.config.is_some() || Path::new(V_QUEUE_CONFIG).symlink_metadata().is_err(),
+            overrides.config.is_some() || Path::new(V_QUEUE_CONFIG).symlink_metadata().is_err(),
             "{V_QUEUE_CONFIG} is in the working directory, and ackline reads no file unasked: pass \
              --config {V_QUEUE_CONFIG} to use its settings and users, or --config /dev/null to start \
              without them"
         );
-        let file = args.load_file()?;
-        let grpc =
-            [&args.grpc, &file.grpc_address.0].into_iter().find(|addresses| !addresses.is_empty());
-        let http = args.http.clone().or(file.bind_address.clone().map(|address| address.0));
+        let file = overrides.load_file()?;
+        start_logging(file.log_level.map(|level| level.0));
+        let grpc = [&overrides.grpc, &file.grpc_address.0]
+            .into_iter()
+            .find(|addresses| !addresses.is_empty());
+        let http = overrides.http.clone().or(file.bind_address.clone().map(|address| address.0));
         Ok(Self {
-            stack: args.transport.or(file.transport).unwrap_or_default(),
+            stack: overrides.transport.or(file.transport).unwrap_or_default(),
             grpc: grpc.cloned().unwrap_or_else(|| vec![Address::default()]),
             http: http.unwrap_or_else(|| std::net::SocketAddr::from(DEFAULT_HTTP).into()),
-            auth_is_off: args.turns_auth_off(&file),
-            tls: args.tls.over(&file.tls)?.as_ref().map(ServerTls::load).transpose()?,
-            overrides: args,
+            auth_is_off: overrides.turns_auth_off(&file),
+            tls: overrides.tls.over(&file.tls)?.as_ref().map(ServerTls::load).transpose()?,
+            overrides,
             file,
         })
-    }
-
-    pub(crate) fn log_level(&self) -> Option<LevelFilter> {
-        self.file.log_level.map(|level| level.0)
     }
 
     /// Serves until it is asked to stop. This blocks.

@@ -2,8 +2,7 @@
 
 use std::io;
 
-use super::lines::first_line;
-use super::text::Charset;
+use super::{Charset, first_line};
 use crate::model::NewRecord;
 
 /// A longer line is sent in pieces. With its metadata, each fits the session's record limit.

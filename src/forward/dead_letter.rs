@@ -3,10 +3,8 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use super::config::ForwardConfig;
-use super::failure::Failure;
-use super::source::Source;
 use super::upstream::Upstream;
+use super::{Failure, ForwardConfig, Source};
 use crate::model::{NewRecord, Record};
 use crate::runtime::timeout;
 use crate::session::Ticket;

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 
-use super::failure::Failure;
-use super::source::Source;
+use super::{Failure, Source};
 use crate::model::Entry;
 
 /// Somewhere to forward to. `docs/examples/destination.rs` is a whole one.

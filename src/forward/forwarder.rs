@@ -11,13 +11,10 @@ use bytes::Bytes;
 use futures::future::{Either, join, select};
 use futures::{FutureExt, StreamExt};
 
-use super::config::ForwardConfig;
-use super::dead_letter;
-use super::destination::{Delivery, Destination};
-use super::failure::{Failure, FailureKind};
-use super::health::Health;
-use super::source::Source;
 use super::upstream::{Subscribed, Upstream};
+use super::{
+    Delivery, Destination, Failure, FailureKind, ForwardConfig, Health, Source, dead_letter,
+};
 use crate::agent::Agent;
 use crate::client::Client;
 use crate::model::Entry;

@@ -1,6 +1,6 @@
 //! How a forwarder is doing, for the log and for `status`.
 
-use super::failure::Failure;
+use super::Failure;
 use crate::agent::SharedStatus;
 use crate::model::status::ForwarderStatus;
 

@@ -5,9 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
-use super::config::ForwardConfig;
-use super::failure::Failure;
-use super::health::Health;
+use super::{Failure, ForwardConfig, Health};
 use crate::model::Name;
 use crate::queue::{Eras, Reader};
 use crate::session::Ticket;

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::future;
 
-use super::config::ForwardConfig;
-use super::failure::Failure;
+use super::{Failure, ForwardConfig};
 use crate::agent::Agent;
 use crate::client::{Breaks, Client, Endpoint};
 use crate::input::{QueueSink, RecordSink};

@@ -5,7 +5,7 @@ use std::future::poll_fn;
 
 use futures::FutureExt;
 
-use super::sink::RecordSink;
+use super::RecordSink;
 use crate::model::NewRecord;
 use crate::queue::{Producer, Queue, QueueError, SessionFacts, TokenHash};
 use crate::session::Ticket;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail};
 
-use super::host::Target;
+use super::Target;
 use crate::session::{Counters, SessionState, Stall, Tally};
 
 /// How often to look.

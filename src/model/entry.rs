@@ -3,8 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use super::new_record::{GAP_CAUSE_KEY, GAP_KEY};
-use super::record::Record;
+use super::{GAP_CAUSE_KEY, GAP_KEY, Record};
 
 /// What a reader gets for each offset.
 #[derive(Clone, Debug)]

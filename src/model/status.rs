@@ -3,7 +3,7 @@
 
 use std::fmt::Display;
 
-use super::name::Name;
+use super::Name;
 
 /// An agent at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,10 +2,9 @@
 
 use futures::channel::oneshot;
 
-use super::error::QueueError;
-use super::handle::Queue;
 use super::log::ledger::ProducerKey;
-use super::producers::request::{Append, Appended, BATCH_OVERHEAD, Requester, Reservation};
+use super::producers::request::{Append, BATCH_OVERHEAD, Requester};
+use super::{Appended, Queue, QueueError, Reservation};
 use crate::model::NewRecord;
 use crate::wire::{self, Batch, BatchBuilder, v1};
 

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::error::QueueError;
 use super::journal::Journal;
 use super::log::frame::Body;
 use super::log::ledger::{Mark, ProducerKey};
-use super::producers::request::{Append, Appended, Requester, Reservation};
+use super::producers::request::{Append, Requester};
+use super::{Appended, QueueError, Reservation};
 use crate::wire::{Batch, stored};
 
 /// A round as it would be if its write worked. A failure discards it whole.

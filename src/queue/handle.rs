@@ -3,19 +3,17 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::config::QueueConfig;
-use super::counters::QueueCounters;
-use super::disk::storage::{DirLock, QUEUE_LOCK, Storage};
-use super::error::QueueError;
+use super::disk::storage::QUEUE_LOCK;
 use super::gate::Gate;
 use super::journal::Journal;
-use super::log::era::{Era, Eras};
-use super::log::view::{Condition, View};
+use super::log::era::Era;
+use super::log::view::View;
 use super::producers::sessions::Sessions;
 use super::recovery::{Recovered, recover};
 use super::shared::Shared;
 use super::worker::Worker;
 use super::writer::Writer;
+use super::{Condition, DirLock, Eras, QueueConfig, QueueCounters, QueueError, Storage};
 use crate::model::status::QueueStatus;
 use crate::runtime::{Lock, random_u64};
 use crate::wire::{MAX_MESSAGE_BYTES, Point};

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::QueueError;
 use super::consumers::file;
 use super::disk::fs::BLOCK;
-use super::error::QueueError;
 use super::log::frame::Body;
 use super::log::ledger::{self, Mark, ProducerKey};
 use super::log::segment::{Kind, Listed};

@@ -5,12 +5,11 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 
-use super::error::QueueError;
-use super::handle::Queue;
-use super::log::ledger::{ProducerKey, TokenHash};
-use super::producers::request::{Append, Requester, Reservation};
+use super::log::ledger::ProducerKey;
+use super::producers::request::{Append, Requester};
 use super::producers::sessions::OpenSession;
 use super::writer::Writer;
+use super::{Queue, QueueError, Reservation, TokenHash};
 use crate::wire::{self, Batch, v1};
 
 /// How an id stands, once all that was handed in under it is durable or discarded.

@@ -17,15 +17,14 @@ use std::sync::Arc;
 use super::consumers::cursors::Cursors;
 use super::consumers::file;
 use super::disk::reserve::{self, Reserve};
-use super::disk::storage::{QUEUE_LOCK, Storage};
-use super::error::QueueError;
-use super::finding::Finding;
+use super::disk::storage::QUEUE_LOCK;
 use super::log::ledger::Ledger;
 use super::log::segment::{Kind, Listed, Segment, SegmentName};
 use super::log::survey::{Hole, Survey, survey_last};
 use super::log::tail::Log;
 use super::producers::archive::Archive;
 use super::producers::marks::Marks;
+use super::{Finding, QueueError, Storage};
 use crate::model::Name;
 use crate::runtime::random_u64;
 

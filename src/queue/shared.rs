@@ -3,17 +3,14 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::config::{QueueConfig, WhenFull};
 use super::consumers::cursor::Cursor;
 use super::consumers::cursors::Cursors;
 use super::consumers::slot::Slot;
-use super::counters::QueueCounters;
 use super::disk::reserve::Reserve;
-use super::disk::storage::Storage;
 use super::gate::Gate;
-use super::log::era::Eras;
-use super::log::view::{Condition, View};
+use super::log::view::View;
 use super::producers::sessions::Sessions;
+use super::{Condition, Eras, QueueConfig, QueueCounters, Storage, WhenFull};
 use crate::model::status::{ConsumerStatus, QueueState, QueueStatus, SessionStatus};
 use crate::runtime::Lock;
 

@@ -12,15 +12,13 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::consumers::cursor::{Cursor, Hold, SHARED, Update};
 use super::consumers::slot::Slot;
-use super::consumers::stream::{Commit, Consumer, ReadError, Reader};
 use super::disk::storage::Neighbour;
-use super::error::QueueError;
-use super::handle::Queue;
-use super::log::view::Condition;
-use super::read::budget::ReadBudget;
-use super::read::fetch::{self, PieceStream};
+use super::read::fetch;
 use super::shared::Shared;
 use super::writer::Writer;
+use super::{
+    Commit, Condition, Consumer, PieceStream, Queue, QueueError, ReadBudget, ReadError, Reader,
+};
 use crate::model::Name;
 use crate::runtime::random_u64;
 use crate::wire::v1::{Lease, Opened};

@@ -3,13 +3,12 @@
 use std::path::Path;
 
 use super::consumers::file;
-use super::disk::fs::{OpenMode, read_range};
-use super::disk::storage::Storage;
-use super::error::{Doing, QueueError};
-use super::finding::Finding;
+use super::disk::fs::read_range;
+use super::error::Doing;
 use super::log::segment::Listed;
 use super::log::survey::{Hole, Survey, survey_last};
 use super::recovery::Contents;
+use super::{Finding, OpenMode, QueueError, Storage};
 
 const STEP_BYTES: u64 = 1 << 20;
 

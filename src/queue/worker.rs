@@ -9,14 +9,13 @@ use std::time::Duration;
 use event_listener::Event;
 use futures::channel::oneshot;
 
-use super::disk::storage::{DirLock, Neighbour};
-use super::error::QueueError;
+use super::disk::storage::Neighbour;
 use super::journal::Journal;
-use super::log::view::Condition;
-use super::producers::request::{Append, BATCH_OVERHEAD, Reservation};
+use super::producers::request::{Append, BATCH_OVERHEAD};
 use super::retention::room::Retention;
 use super::shared::Shared;
 use super::writer::{Control, Writer};
+use super::{Condition, DirLock, QueueError, Reservation};
 use crate::runtime::Lock;
 
 /// One write takes all that waits, up to this: a larger one is no faster and takes more memory.

@@ -5,15 +5,13 @@ use std::time::Duration;
 
 use super::consumers::cursor::Cursor;
 use super::consumers::file;
-use super::disk::storage::{DirLock, Neighbour};
-use super::error::QueueError;
-use super::group_commit;
+use super::disk::storage::Neighbour;
 use super::journal::Journal;
-use super::log::view::Condition;
 use super::producers::request::Append;
 use super::retention::room::Retention;
 use super::retention::warnings::Warnings;
 use super::shared::Shared;
+use super::{Condition, DirLock, QueueError, group_commit};
 use crate::model::Name;
 
 /// After this long without a write, a frame is added that vouches for the last one.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::clock::{Clock, random_u64};
+use super::{Clock, random_u64};
 
 /// Delays between attempts: doubling up to a limit, each cut by up to a quarter at random.
 #[derive(Debug)]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::lock::Lock;
+use super::Lock;
 
 /// Below this size the allocator is as fast as the pool.
 pub(crate) const POOLED_BYTES: usize = 32 << 10;

@@ -5,9 +5,9 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use super::Job;
 use super::fork::is_forked_child;
 use super::own::as_own_work;
-use super::workers::Job;
 
 /// As much as `std` gives a thread. Some C libraries give far less.
 const STACK_BYTES: usize = 2 << 20;

@@ -8,10 +8,7 @@ use std::time::{Duration, Instant};
 
 use futures::task::AtomicWaker;
 
-use super::clock::{Clock, Sleep, after};
-use super::lock::Lock;
-use super::spawn::spawn;
-use super::workers::{Job, Workers};
+use super::{Clock, Job, Lock, Sleep, Workers, after, spawn};
 
 const MAX_THREADS: usize = 32;
 const RETRY: Duration = Duration::from_millis(10);

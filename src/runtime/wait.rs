@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use futures::future::{Either, select};
 
-use super::clock::{Clock, Sleep, after};
+use super::{Clock, Sleep, after};
 
 pub(crate) async fn sleep_for(clock: &dyn Clock, delay: Duration) {
     let (mut sleep, deadline) = (clock.sleep(), after(clock.now(), delay));

@@ -3,12 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::config::SessionConfig;
-use super::driver::Session;
-use super::error::{SendError, TryFeedError};
-use super::receipt::Receipt;
-use super::report::{Counters, SessionState};
-use super::sender::Sender;
+use super::{
+    Counters, Receipt, SendError, Sender, Session, SessionConfig, SessionState, TryFeedError,
+};
 use crate::model::NewRecord;
 use crate::runtime::park::wait;
 use crate::runtime::transport::Transport;

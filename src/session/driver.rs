@@ -12,14 +12,9 @@ use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
 
-use super::checkpoint::Checkpoint;
-use super::config::SessionConfig;
 use super::machine::{Ending, Machine, Transmit};
 use super::mailbox::Mailbox;
-use super::numbered::NumberedSender;
-use super::report::{Counters, SessionState};
-use super::sender::Sender;
-use super::ticket::Ticket;
+use super::{Checkpoint, Counters, NumberedSender, Sender, SessionConfig, SessionState, Ticket};
 use crate::model::{Code, Status};
 use crate::runtime::transport::{Reply, Transport};
 use crate::runtime::{Alarm, Clock, Pool, ProcessLocal, random_u64};

@@ -1,6 +1,6 @@
 //! What a producer can be told.
 
-use super::receipt::Receipt;
+use super::Receipt;
 use crate::model::{NewRecord, Status};
 use crate::runtime::Forked;
 

@@ -2,8 +2,7 @@
 
 use bytes::Bytes;
 
-use super::config::SessionConfig;
-use super::ticket::Ticket;
+use super::{SessionConfig, Ticket};
 use crate::wire::{self, Point, QUEUE_KEY, ua};
 
 pub(super) struct Identity {

@@ -6,15 +6,11 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use prost::Message;
 
-use super::checkpoint::Checkpoint;
-use super::config::SessionConfig;
-use super::error::SendError;
 use super::identity::Identity;
 use super::outbox::{Chunk, Outbox, Oversized};
-use super::report::{Counters, SessionState, Stall};
-use super::ticket::Ticket;
 use super::timers::{Timer, Timers};
 use super::watchdog::Watchdog;
+use super::{Checkpoint, Counters, SendError, SessionConfig, SessionState, Stall, Ticket};
 use crate::model::{Code, GAP_KEY, Status};
 use crate::runtime::{Backoff, Pool, after};
 use crate::wire::ua::response::Response;

@@ -8,13 +8,10 @@ use std::time::{Duration, Instant};
 use event_listener::{Event, EventListener};
 use futures::task::AtomicWaker;
 
-use super::checkpoint::Checkpoint;
-use super::config::SessionConfig;
-use super::error::SendError;
 use super::machine::{Ending, Machine};
 use super::outbox::Chunk;
-use super::receipt::{Outcomes, Receipt};
-use super::report::{Counters, SessionState, Stall, Tally};
+use super::receipt::Outcomes;
+use super::{Checkpoint, Counters, Receipt, SendError, SessionConfig, SessionState, Stall, Tally};
 use crate::model::NewRecord;
 use crate::runtime::{Clock, Lock, Pool, after};
 use crate::wire::{BatchBuilder, MAX_MESSAGE_BYTES};

@@ -2,12 +2,8 @@
 
 use std::time::Duration;
 
-use super::checkpoint::Checkpoint;
-use super::error::{SendError, TryFeedError};
 use super::mailbox::Results;
-use super::receipt::Receipt;
-use super::report::{Counters, SessionState};
-use super::sender::Sender;
+use super::{Checkpoint, Counters, Receipt, SendError, Sender, SessionState, TryFeedError};
 use crate::model::NewRecord;
 
 /// Sends records that the application numbers itself: by a row id, say, or a position in a file.

@@ -10,9 +10,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::error::SendError;
 use super::receipt::Outcomes;
-use super::report::Tally;
+use super::{SendError, Tally};
 use crate::runtime::Pool;
 use crate::wire::{BatchBuilder, DraftRow};
 

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use event_listener::EventListener;
 use futures::FutureExt;
 
-use super::error::SendError;
+use super::SendError;
 use super::mailbox::Mailbox;
 use crate::runtime::{Lock, ProcessLocal};
 

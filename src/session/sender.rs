@@ -9,10 +9,8 @@ use std::time::Duration;
 use event_listener::EventListener;
 use futures::FutureExt;
 
-use super::error::{SendError, TryFeedError};
 use super::mailbox::{Claim, Mailbox};
-use super::receipt::Receipt;
-use super::report::{Counters, SessionState};
+use super::{Counters, Receipt, SendError, SessionState, TryFeedError};
 use crate::model::NewRecord;
 use crate::runtime::ProcessLocal;
 

@@ -7,8 +7,7 @@ use std::task::{Poll, Waker};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, stream};
 
-use super::clock::ManualClock;
-use super::disk::MemoryDisk;
+use super::{ManualClock, MemoryDisk};
 use crate::agent::{Agent, AgentConfig, AgentError};
 use crate::model::{Entry, Name, Record, Status};
 use crate::queue::{QueueError, Storage};

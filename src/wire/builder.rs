@@ -5,10 +5,10 @@ use std::ops::Range;
 use bytes::Bytes;
 use prost::encoding::encoded_len_varint;
 
-use super::Malformed;
-use super::batch::{Batch, DATA_BATCH, MAX_KEYS, META, PAYLOAD, Request, SEQ_NO, TIMESTAMP};
+use super::batch::{DATA_BATCH, MAX_KEYS, META, PAYLOAD, SEQ_NO, TIMESTAMP};
 use super::columns::ColumnWriter;
 use super::fields::{put_bytes, put_long_varint, put_prefix};
+use super::{Batch, Malformed, Request};
 use crate::model::NewRecord;
 use crate::runtime::{Buffer, POOLED_BYTES, Pool};
 

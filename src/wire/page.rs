@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use prost::Message;
 
-use super::batch::{Batch, PAYLOAD};
-use super::{Malformed, v1};
+use super::batch::PAYLOAD;
+use super::{Batch, Malformed, v1};
 use crate::model::{Origin, Page, Row, Span};
 
 const MAX_ROWS: usize = 4096;

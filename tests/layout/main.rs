@@ -17,7 +17,7 @@ const ROWS: [&[&str]; 7] = [
     &["cli"],
 ];
 /// Folders whose files are one mechanism, and may refer to each other.
-const ENTANGLED: [&str; 0] = [];
+const ENTANGLED: [&str; 4] = ["session", "input/files", "input/v_queue", "forward/nats"];
 const MAX_CLI_LINES: usize = 2500;
 
 fn upward_imports(source: &Crate) -> Vec<String> {

@@ -13,7 +13,8 @@ use futures::stream::BoxStream;
 
 use super::compat::boxed;
 use crate::runtime::{Clock, Sleep};
-use crate::transports::net::{Address, Arrival, Bound, Io, Runtime, accept_loop};
+use crate::transports::net::accept_loop;
+use crate::transports::{Address, Arrival, Bound, Io, Runtime};
 
 /// async-std as a [`Runtime`] and a [`Clock`]. It is discontinued upstream: prefer smol.
 #[derive(Clone, Copy, Debug, Default)]

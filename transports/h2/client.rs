@@ -18,9 +18,8 @@ use crate::runtime::own::own_call;
 use crate::runtime::transport::{Inbound, Reply, Requests, Transport};
 use crate::transports::net::framing::{Framed, deframe, frame};
 use crate::transports::net::headers::{self, GRPC_CONTENT, MAX_HEADER_BYTES};
-use crate::transports::net::{
-    Address, CLIENT_FRAME_BYTES, CLIENT_WINDOW_BYTES, Dialer, Runtime, Watched,
-};
+use crate::transports::net::{CLIENT_FRAME_BYTES, CLIENT_WINDOW_BYTES, Dialer, Watched};
+use crate::transports::{Address, Runtime};
 
 /// Dials an agent with `h2`, on the runtime `R`.
 #[derive(Clone, Debug)]

@@ -11,7 +11,7 @@ use futures::task::{ArcWake, AtomicWaker, waker_ref};
 use pin_project::pin_project;
 use tokio::io::ReadBuf;
 
-use crate::transports::net::Io;
+use crate::transports::Io;
 
 /// What a read may fill is zeroed first, and a socket seldom has more than this.
 const MAX_READ_BYTES: usize = 256 << 10;

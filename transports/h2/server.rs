@@ -20,7 +20,8 @@ use crate::runtime::Pool;
 use crate::runtime::transport::{Listener, Service};
 use crate::transports::net::framing::deframe;
 use crate::transports::net::headers::{self, MAX_HEADER_BYTES};
-use crate::transports::net::{Accepted, Acceptor, Address, MAX_STREAMS, Runtime};
+use crate::transports::net::{Accepted, Acceptor, MAX_STREAMS};
+use crate::transports::{Address, Runtime};
 
 /// Accepts calls with `h2`, on the runtime `R`.
 pub struct H2Listener<R>(Acceptor<R>);

@@ -13,7 +13,8 @@ use smol::{Async, Timer};
 
 use super::compat::boxed;
 use crate::runtime::{Clock, Sleep};
-use crate::transports::net::{Address, Arrival, Bound, Io, Runtime, accept_loop};
+use crate::transports::net::accept_loop;
+use crate::transports::{Address, Arrival, Bound, Io, Runtime};
 
 /// smol as a [`Runtime`] and a [`Clock`]. Its reactor serves any executor.
 #[derive(Clone, Copy, Debug, Default)]

@@ -21,7 +21,8 @@ use rustix::net::{AddressFamily, SendAncillaryBuffer, SendFlags, Shutdown, Socke
 
 use super::compat::boxed;
 use crate::runtime::{Clock, Sleep, Threads, Workers};
-use crate::transports::net::{Address, Arrival, Bound, Io, Runtime, connect_to_any};
+use crate::transports::net::connect_to_any;
+use crate::transports::{Address, Arrival, Bound, Io, Runtime};
 
 /// A closed peer must not kill a program that has left `SIGPIPE` alone.
 #[cfg(not(target_vendor = "apple"))]

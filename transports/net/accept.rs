@@ -7,10 +7,8 @@ use std::time::Duration;
 
 use futures::StreamExt;
 
-use super::Runtime;
-use super::address::{Address, Bound};
 use super::arrivals::{MAX_CONNECTIONS, arrivals};
-use super::liveness::Watched;
+use super::{Address, Bound, Runtime, Watched};
 use crate::runtime::own::OwnWork;
 
 /// On one connection.

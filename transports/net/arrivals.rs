@@ -8,8 +8,7 @@ use std::time::Duration;
 use futures::stream::{self, Stream, StreamExt};
 use rustix::process::{Resource, getrlimit};
 
-use super::address::{Address, Bound};
-use super::{Arrival, Runtime};
+use super::{Address, Arrival, Bound, Runtime};
 use crate::runtime::sleep_for;
 
 /// On one address. Further ones wait in the backlog.

@@ -41,7 +41,9 @@ impl Diagnosis {
             return Self::of_tls(error);
         }
         match error.kind() {
-            ErrorKind::ConnectionRefused | ErrorKind::NotFound => {
+            ErrorKind::ConnectionRefused | ErrorKind::NotFound
+                if error.raw_os_error().is_some() =>
+            {
                 Self::Hint("is `ackline agent` running there?")
             }
             ErrorKind::PermissionDenied => Self::Hint(

@@ -9,10 +9,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use self::greeting::{Greeting, Ungreeted};
-use super::address::Address;
 use super::diagnosis::Diagnosis;
-use super::liveness::{Watched, within_connect_timeout};
-use super::{Runtime, describe};
+use super::liveness::within_connect_timeout;
+use super::{Address, Runtime, Watched, describe};
 use crate::model::Status;
 
 pub(crate) use self::race::connect_to_any;

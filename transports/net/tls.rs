@@ -21,10 +21,9 @@ use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use self::dates::check_dates;
-use super::Io;
-use super::address::Address;
 use super::diagnosis::explain;
 use super::liveness::within_connect_timeout;
+use super::{Address, Io};
 use crate::runtime::{Clock, Lock};
 
 /// The PEM files of a client.

@@ -19,8 +19,8 @@ use crate::runtime::own::own_call;
 use crate::runtime::transport::{Reply, Requests, Transport};
 use crate::transports::net::framing::MAX_FRAMED_BYTES;
 use crate::transports::net::headers::{self, MAX_HEADER_BYTES};
-use crate::transports::net::{Address, CLIENT_FRAME_BYTES, CLIENT_WINDOW_BYTES, Dialer};
-use crate::transports::tokio::TokioClock;
+use crate::transports::net::{CLIENT_FRAME_BYTES, CLIENT_WINDOW_BYTES, Dialer};
+use crate::transports::{Address, TokioClock};
 
 /// hyper sends the pings, but the socket judges the answer, so hyper's own timeout must not fire.
 pub(super) const NEVER: Duration = Duration::from_secs(365 * 86_400);

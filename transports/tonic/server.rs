@@ -28,8 +28,8 @@ use crate::runtime::transport::{Listener, Service};
 use crate::transports::h2::status;
 use crate::transports::net::framing::deframe;
 use crate::transports::net::headers::{self, MAX_HEADER_BYTES};
-use crate::transports::net::{Accepted, Acceptor, Address, MAX_STREAMS};
-use crate::transports::tokio::TokioClock;
+use crate::transports::net::{Accepted, Acceptor, MAX_STREAMS};
+use crate::transports::{Address, TokioClock};
 
 /// Accepts calls with tonic and hyper.
 pub struct TonicListener(Acceptor<TokioClock>);

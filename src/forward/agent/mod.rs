@@ -11,9 +11,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use self::session::EraSession;
-use super::destination::{Delivery, Destination, Standing};
-use super::failure::Failure;
-use super::source::Source;
+use super::{Delivery, Destination, Failure, Source, Standing};
 use crate::model::Entry;
 use crate::runtime::Clock;
 use crate::runtime::transport::Transport;

@@ -1,9 +1,10 @@
 //! Turns entries into the records of a session, whose numbers are offsets plus one.
 
-use crate::forward::destination::Delivery;
+use std::fmt::Write;
+
+use crate::forward::Delivery;
 use crate::model::{Entry, GAP_CAUSE_KEY, GAP_KEY, NewRecord, Record};
 use crate::session::{NumberedSender, SendError};
-use std::fmt::Write;
 
 /// The identities of the forwarders that a record has passed, oldest first, with commas between.
 pub(super) const PATH_KEY: &str = "_forwarded_by";

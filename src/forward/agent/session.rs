@@ -7,8 +7,7 @@ use std::task::Poll;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Fuse, FusedFuture};
 
-use crate::forward::failure::Failure;
-use crate::forward::source::Source;
+use crate::forward::{Failure, Source};
 use crate::runtime::Clock;
 use crate::runtime::transport::Transport;
 use crate::session::{NumberedSender, SendError, Session, SessionState};

@@ -16,7 +16,7 @@ use super::connection::Lost;
 use super::message::{Envelope, Message, Resume};
 use super::stream::Stream;
 use super::{leaf, not_connected};
-use crate::forward::failure::Failure;
+use crate::forward::Failure;
 use crate::model::Entry;
 
 const MAX_HEADER_BYTES: usize = u16::MAX as usize;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_nats::{ConnectOptions, ServerAddr};
 use percent_encoding::percent_decode_str;
 
-use crate::forward::source::Source;
+use crate::forward::Source;
 use crate::model::Name;
 
 const MAX_SUBJECT_BYTES: usize = 1024;

@@ -13,9 +13,8 @@ use futures::future::{BoxFuture, Either, Shared, select};
 use futures::{FutureExt, StreamExt};
 use tokio::runtime::{Builder, Handle};
 
-use super::config::NatsConfig;
-use super::not_connected;
-use crate::forward::failure::Failure;
+use super::{NatsConfig, not_connected};
+use crate::forward::Failure;
 
 const NEVER: Duration = Duration::from_secs(365 * 86_400);
 const INBOX_ID_BYTES: usize = 22;

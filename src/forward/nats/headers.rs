@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use super::not_connected;
 use super::stream::{LOOKUP_TIMEOUT, Query, READ_TIMEOUT, Stored, Stream, ask};
-use crate::forward::failure::Failure;
+use crate::forward::Failure;
 
 /// With the largest headers, these are well below the backlog at which a server drops its client.
 const PAGE_MESSAGES: u64 = 256;

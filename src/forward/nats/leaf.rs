@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::forward::failure::Failure;
+use crate::forward::Failure;
 use crate::runtime::Backoff;
 
 const FIRST_DELAY: Duration = Duration::from_secs(10);

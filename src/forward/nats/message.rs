@@ -6,7 +6,7 @@ use async_nats::header::{HeaderMap, HeaderName, NATS_MESSAGE_ID};
 use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::forward::source::Source;
+use crate::forward::Source;
 use crate::model::Entry;
 
 const RESUME: &str = "Ackline-Resume";

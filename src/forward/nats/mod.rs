@@ -26,9 +26,7 @@ use self::connection::Connection;
 use self::leaf::Holdoff;
 use self::message::{Envelope, Found, Key, Resume};
 use self::stream::Stream;
-use super::destination::{Delivery, Destination, Standing};
-use super::failure::Failure;
-use super::source::Source;
+use super::{Delivery, Destination, Failure, Source, Standing};
 use crate::model::Entry;
 
 pub use async_nats::ConnectOptions;

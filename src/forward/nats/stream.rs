@@ -21,7 +21,7 @@ use tokio::time::{sleep, timeout};
 
 use super::message::{Envelope, Found, Key, Resume};
 use super::{headers, leaf};
-use crate::forward::failure::Failure;
+use crate::forward::Failure;
 
 /// Without a leader, a request gets no answer at all. A message may be large, and take longer.
 pub(super) const LOOKUP_TIMEOUT: Duration = Duration::from_secs(3);

@@ -7,8 +7,8 @@ use std::time::Instant;
 
 use anyhow::bail;
 
+use super::FilesConfig;
 use super::bookmark::{Bookmark, Marks, Status};
-use super::config::FilesConfig;
 use super::hub::Hub;
 use super::identity::{FileId, Fingerprint, Stat, open_without_waiting};
 use super::missed::{self, RotatedName};

@@ -11,10 +11,10 @@ use futures::FutureExt;
 use futures::channel::mpsc;
 use futures::future::BoxFuture;
 
-use super::config::FilesConfig;
+use super::FilesConfig;
 use crate::decode::{Decoder, MAX_LINE_BYTES};
-use crate::input::host::{Observer, Target};
 use crate::input::stall::Sample;
+use crate::input::{Observer, Target};
 use crate::session::{NumberedSender, SendError, Sender, Session, SessionConfig, Ticket};
 
 pub(super) const READ_BYTES: usize = 256 << 10;

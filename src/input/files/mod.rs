@@ -38,7 +38,7 @@ use self::hub::Hub;
 use self::roster::Roster;
 use self::store::Store;
 use self::stream::Stream;
-use super::host::{InputError, Observer, Target};
+use super::{InputError, Observer, Target};
 
 pub use config::FilesConfig;
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::hub::{Hub, READ_BYTES};
 use super::identity::{Fingerprint, read_at};
 use crate::decode::{Charset, Decoder};
-use crate::input::sink::RecordSink;
+use crate::input::RecordSink;
 use crate::runtime::yield_now;
 use crate::session::{NumberedSender, SendError};
 

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::bail;
 
+use super::FilesConfig;
 use super::admission::Admission;
 use super::bookmark::{Bookmark, Status};
-use super::config::FilesConfig;
 use super::hub::Hub;
 use super::identity::{FileId, Fingerprint, Stat, nanos, open_without_waiting};
 use super::missed::{self, RotatedName};

@@ -19,8 +19,8 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 
+use super::FilesConfig;
 use super::bookmark::{Bookmark, Status, Unreadable};
-use super::config::FilesConfig;
 use super::hub::Hub;
 use super::identity::FileId;
 use super::nearby::Nearby;

@@ -5,27 +5,14 @@ use std::sync::Arc;
 use tracing::Subscriber;
 use tracing_subscriber::registry::LookupSpan;
 
-use super::format::Layer;
-use super::guard::Guard;
 use super::pipe::Pipes;
+use super::{Guard, Layer, WhenFull};
 use crate::model::{Name, Secret};
 use crate::runtime::Clock;
 use crate::runtime::transport::Transport;
 use crate::session::{SendError, SessionConfig};
 use crate::transports::Address;
 use crate::transports::h2::{H2Transport, Standalone};
-
-/// What an event does when the buffer is full, because the agent is away, full or slow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum WhenFull {
-    /// Its thread blocks until there is room.
-    ///
-    /// Where that could never end, the event is dropped after 3 s without progress: on a thread
-    /// that panics or also runs an agent, and while the session's own thread is blocked.
-    Wait,
-    /// It is dropped and counted. Once there is room, a gap says how many were.
-    Drop,
-}
 
 /// Makes a [`Layer`] and its [`Guard`].
 #[derive(Clone, Debug)]

@@ -14,7 +14,7 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, FormattedFi
 use tracing_subscriber::layer::Context;
 use tracing_subscriber::registry::LookupSpan;
 
-use super::builder::WhenFull;
+use super::WhenFull;
 use super::pipe::Pipes;
 use crate::runtime::own::is_at_own_work;
 

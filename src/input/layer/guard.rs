@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Undelivered;
 use super::pipe::{Pipe, Pipes, say};
 use crate::session::SessionState;
 
@@ -16,19 +17,6 @@ const FLUSH_AT_EXIT: Duration = Duration::from_secs(3);
 /// [`std::process::exit`] never does.
 #[must_use = "dropping the guard ends the layer"]
 pub struct Guard(Arc<Pipes>);
-
-/// What a layer left behind when it ended.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{unconfirmed} log records are unconfirmed and {dropped} were dropped: {cause}")]
-#[non_exhaustive]
-pub struct Undelivered {
-    /// Records that the agent did not acknowledge. Each is stored at most once.
-    pub unconfirmed: u64,
-    /// All events that the layer dropped. The stream may not tell of every one.
-    pub dropped: u64,
-    /// What was in the way, for people.
-    pub cause: String,
-}
 
 impl Guard {
     pub(super) fn new(pipes: Arc<Pipes>) -> Self {

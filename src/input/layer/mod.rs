@@ -19,6 +19,7 @@ mod guard;
 mod patience;
 mod pipe;
 
-pub use builder::{Builder, WhenFull};
+pub use builder::Builder;
 pub use format::Layer;
-pub use guard::{Guard, Undelivered};
+pub use guard::Guard;
+pub use pipe::{Undelivered, WhenFull};

@@ -11,8 +11,6 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 use futures::task::AtomicWaker;
 
-use super::builder::WhenFull;
-use super::guard::Undelivered;
 use super::patience::Patience;
 use crate::model::Loss;
 use crate::runtime::own::as_own_work;
@@ -28,6 +26,31 @@ use crate::session::{
 const CLOSE_GRACE: Duration = Duration::from_millis(250);
 
 type Start = dyn Fn(SessionConfig) -> Result<Arc<Pipe>, SendError> + Send + Sync;
+
+/// What an event does when the buffer is full, because the agent is away, full or slow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WhenFull {
+    /// Its thread blocks until there is room.
+    ///
+    /// Where that could never end, the event is dropped after 3 s without progress: on a thread
+    /// that panics or also runs an agent, and while the session's own thread is blocked.
+    Wait,
+    /// It is dropped and counted. Once there is room, a gap says how many were.
+    Drop,
+}
+
+/// What a layer left behind when it ended.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{unconfirmed} log records are unconfirmed and {dropped} were dropped: {cause}")]
+#[non_exhaustive]
+pub struct Undelivered {
+    /// Records that the agent did not acknowledge. Each is stored at most once.
+    pub unconfirmed: u64,
+    /// All events that the layer dropped. The stream may not tell of every one.
+    pub dropped: u64,
+    /// What was in the way, for people.
+    pub cause: String,
+}
 
 /// A pipe for each process, so that a forked child inherits no record and no count.
 pub(super) struct Pipes {

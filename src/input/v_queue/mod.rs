@@ -31,7 +31,7 @@ use self::layout::QueueFiles;
 use self::report::Report;
 use self::run::Run;
 use self::transfer::Transfer;
-use super::host::{InputError, Observer, Target};
+use super::{InputError, Observer, Target};
 use crate::model::Name;
 use crate::runtime::raise_descriptor_limit;
 

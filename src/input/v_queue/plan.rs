@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use bytesize::ByteSize;
 
-use super::config::ImportConfig;
+use super::ImportConfig;
 use super::items::Items;
 use super::layout::QueueFiles;
 use super::report::Report;

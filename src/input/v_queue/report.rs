@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use super::place::Place;
-use crate::input::host::Observer;
+use crate::input::Observer;
 
 pub(super) struct Report {
     queue: String,

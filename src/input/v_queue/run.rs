@@ -4,10 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Instant;
 
-use super::config::ImportConfig;
+use super::ImportConfig;
 use super::layout::{self, Listing};
 use crate::client::Client;
-use crate::input::host::Target;
+use crate::input::Target;
 use crate::input::stall::LOOK_INTERVAL;
 use crate::runtime::sleep_for;
 

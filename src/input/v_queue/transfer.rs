@@ -18,7 +18,7 @@ use super::positions::Carrier;
 use super::report::Report;
 use super::resume;
 use super::run::Run;
-use crate::input::sink::RecordSink;
+use crate::input::RecordSink;
 use crate::input::stall::{Sample, StallWatcher};
 use crate::model::{Name, NewRecord};
 use crate::session::{NumberedSender, SendError, Session, SessionConfig, SessionState};

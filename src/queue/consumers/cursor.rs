@@ -10,8 +10,7 @@ use event_listener::{Event, EventListener};
 use super::file::{self, CursorFile, Write};
 use super::slot::Slot;
 use crate::model::Name;
-use crate::queue::disk::storage::Storage;
-use crate::queue::error::QueueError;
+use crate::queue::{QueueError, Storage};
 use crate::runtime::{Lock, random_u64};
 use crate::wire::v1::Lease;
 

@@ -9,8 +9,7 @@ use super::file::{self, CursorFile};
 use super::slot::Slot;
 use crate::model::Name;
 use crate::queue::disk::reserve::Reserve;
-use crate::queue::disk::storage::Storage;
-use crate::queue::error::QueueError;
+use crate::queue::{QueueError, Storage};
 use crate::runtime::Lock;
 
 const MAX_CONSUMERS: usize = 4096;

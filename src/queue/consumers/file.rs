@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use super::slot::Slot;
 use crate::model::Name;
-use crate::queue::disk::fs::{BLOCK, BLOCK_BYTES, Blocks, OpenMode, read_range};
-use crate::queue::disk::storage::Storage;
-use crate::queue::error::{Doing, QueueError};
+use crate::queue::disk::fs::{BLOCK, Blocks, read_range};
+use crate::queue::error::Doing;
+use crate::queue::{BLOCK_BYTES, OpenMode, QueueError, Storage};
 
 pub(super) struct CursorFile {
     path: PathBuf,

@@ -12,7 +12,7 @@ use std::path::Path;
 
 use bytes::{Buf, BufMut, Bytes};
 
-use crate::queue::error::QueueError;
+use crate::queue::QueueError;
 
 const MAGIC: [u8; 4] = *b"\xACKCU";
 const FORMAT_VERSION: u32 = 2;

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use futures::stream::{self, BoxStream, Stream, StreamExt};
 
 use crate::model::{Code, Entry, Gap, GapCause, InvalidName, Page, Record, Status};
-use crate::queue::error::QueueError;
+use crate::queue::QueueError;
 use crate::wire::v1::piece::Piece;
 use crate::wire::{Malformed, Pager, v1};
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::fs::{BLOCK, Blocks, OpenMode};
 use super::storage::Storage;
-use crate::queue::error::QueueError;
+use crate::queue::QueueError;
 use crate::runtime::{Lock, random_u64};
 
 pub(crate) const FILE_NAME: &str = ".reserve";

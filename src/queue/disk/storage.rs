@@ -9,7 +9,8 @@ use futures::channel::oneshot;
 
 use super::fs::{DirEntry, FileSystem, OpenMode};
 use super::os::OsFileSystem;
-use crate::queue::error::{Doing, QueueError};
+use crate::queue::QueueError;
+use crate::queue::error::Doing;
 use crate::queue::gate::Gate;
 use crate::runtime::{Clock, Job, Lock, Pool, Threads, Workers};
 

@@ -6,7 +6,8 @@ use bytes::{Buf, Bytes};
 use memchr::memmem;
 
 use super::frame::{Body, HEADER_BYTES, Header, MAGIC};
-use crate::queue::disk::fs::{BLOCK, File, read_range};
+use crate::queue::File;
+use crate::queue::disk::fs::{BLOCK, read_range};
 use crate::runtime::Pool;
 
 pub(crate) const MIN_READ_BYTES: u64 = 256 << 10;

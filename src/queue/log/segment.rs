@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::frame::Stamp;
-use crate::queue::error::QueueError;
+use crate::queue::QueueError;
 use crate::runtime::Lock;
 
 const FORMAT_VERSION: u32 = 2;

@@ -6,9 +6,8 @@ use super::frame::Body;
 use super::ledger::Ledger;
 use super::scan::{Scanner, Synced};
 use super::segment::{Listed, Segment};
-use crate::queue::disk::fs::OpenMode;
-use crate::queue::disk::storage::Storage;
-use crate::queue::error::{Doing, QueueError};
+use crate::queue::error::Doing;
+use crate::queue::{OpenMode, QueueError, Storage};
 
 /// All that a pass over one segment shows.
 #[derive(Default)]

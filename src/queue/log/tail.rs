@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use super::frame::{Body, Stamp};
 use super::segment::{Kind, Segment, SegmentName};
-use crate::queue::disk::fs::{BLOCK, BLOCK_BYTES, Blocks, File, OpenMode, read_range};
-use crate::queue::disk::storage::Storage;
-use crate::queue::error::{Doing, QueueError};
+use crate::queue::disk::fs::{BLOCK, Blocks, read_range};
+use crate::queue::error::Doing;
+use crate::queue::{BLOCK_BYTES, File, OpenMode, QueueError, Storage};
 use crate::runtime::random_u64;
 
 /// Overwriting blocks halves the time of a sync, so a small write lays zeros ahead of itself.

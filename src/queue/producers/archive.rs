@@ -7,13 +7,12 @@ use std::collections::{BTreeMap, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::queue::disk::storage::Storage;
-use crate::queue::error::QueueError;
 use crate::queue::log::frame::Body;
 use crate::queue::log::ledger::{self, Mark, ProducerKey};
 use crate::queue::log::segment::{Kind, Listed, Segment, SegmentName};
 use crate::queue::log::survey::Survey;
 use crate::queue::log::tail::Log;
+use crate::queue::{QueueError, Storage};
 use crate::runtime::random_u64;
 use crate::wire::stored;
 

@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::archive::Archive;
-use crate::queue::config::QueueConfig;
-use crate::queue::error::QueueError;
 use crate::queue::log::ledger::{Mark, ProducerKey};
 use crate::queue::log::tail::Log;
+use crate::queue::{QueueConfig, QueueError};
 use crate::wire::stored;
 
 /// What a mark usually takes on disk, rounded up.

@@ -6,10 +6,10 @@ use bytes::Bytes;
 use futures::channel::oneshot;
 
 use super::sessions::OpenSession;
-use crate::queue::disk::storage::{MEMORY_BUDGET, Storage};
-use crate::queue::error::QueueError;
-use crate::queue::gate::{Gate, Permit};
+use crate::queue::disk::storage::MEMORY_BUDGET;
+use crate::queue::gate::Gate;
 use crate::queue::log::ledger::ProducerKey;
+use crate::queue::{Permit, QueueError, Storage};
 use crate::wire::Batch;
 
 /// What a batch takes beside itself and its origin: on disk its header and mark, in memory its

@@ -6,8 +6,8 @@ use std::task::{Context, Poll};
 
 use futures::task::AtomicWaker;
 
-use crate::queue::error::QueueError;
-use crate::queue::log::ledger::{ProducerKey, TokenHash};
+use crate::queue::log::ledger::ProducerKey;
+use crate::queue::{QueueError, TokenHash};
 use crate::runtime::Lock;
 
 #[derive(Default)]

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::queue::gate::{Gate, Permit};
+use crate::queue::Permit;
+use crate::queue::gate::Gate;
 use crate::queue::log::scan::MIN_READ_BYTES;
 
 /// One trip to a worker thread ends with the frame that reaches this.

@@ -9,14 +9,12 @@ use futures::{FutureExt, StreamExt};
 
 use super::budget::{FETCH_BYTES, ReadBudget, USUAL_FRAME_BYTES, memory_for};
 use crate::queue::consumers::cursor::Hold;
-use crate::queue::disk::fs::OpenMode;
-use crate::queue::error::{Doing, QueueError};
-use crate::queue::gate::Permit;
+use crate::queue::error::Doing;
 use crate::queue::log::frame::{Body, Header};
 use crate::queue::log::scan::{Scanner, Synced};
 use crate::queue::log::segment::Listed;
-use crate::queue::log::view::Condition;
 use crate::queue::shared::Shared;
+use crate::queue::{Condition, OpenMode, Permit, QueueError};
 use crate::runtime::Buffer;
 use crate::wire::v1::gap::Cause;
 use crate::wire::v1::piece::Piece;

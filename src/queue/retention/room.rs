@@ -4,14 +4,12 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
-use crate::queue::config::WhenFull;
 use crate::queue::disk::storage::Neighbour;
-use crate::queue::error::QueueError;
 use crate::queue::journal::Journal;
 use crate::queue::log::segment::Listed;
-use crate::queue::log::view::Condition;
-use crate::queue::producers::request::{BATCH_OVERHEAD, Reservation};
+use crate::queue::producers::request::BATCH_OVERHEAD;
 use crate::queue::shared::Shared;
+use crate::queue::{Condition, QueueError, Reservation, WhenFull};
 
 pub(crate) struct Retention {
     shared: Arc<Shared>,

@@ -6,8 +6,7 @@ use std::time::Duration;
 use futures::stream::{FuturesUnordered, StreamExt};
 
 use crate::runtime::timeout;
-use crate::transports::net::address::Address;
-use crate::transports::net::{Io, Runtime};
+use crate::transports::net::{Address, Io, Runtime};
 
 /// How long an attempt may take before the next address is tried beside it.
 const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
