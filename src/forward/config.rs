@@ -4,7 +4,7 @@ use crate::model::Name;
 
 const DEAD_LETTER_SUFFIX: &str = "-dead-letters";
 
-/// What a [`Forwarder`] reads, and as whom.
+/// What a [`Forwarder`](super::Forwarder) reads, and as whom.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ForwardConfig {
     /// The queue to forward, which is made if need be.

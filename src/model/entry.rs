@@ -14,7 +14,7 @@ pub enum Entry {
     Gap(Gap),
 }
 
-/// A range of offsets whose records cannot be served, or the offset of a [`Loss`].
+/// A range of offsets whose records cannot be served, or the offset of a [`Loss`](super::Loss).
 #[derive(Clone, Debug)]
 pub struct Gap {
     /// The first offset.
@@ -36,7 +36,7 @@ pub enum GapCause {
     Dropped,
     /// The record is above the agent's `max_message_size`, and is served again if that is raised.
     Oversized,
-    /// A producer has reported a [`Loss`], which [`Gap::detail`] describes.
+    /// A producer has reported a [`Loss`](super::Loss), which [`Gap::detail`] describes.
     Upstream,
 }
 

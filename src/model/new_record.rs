@@ -20,7 +20,7 @@ pub struct NewRecord<'a> {
 }
 
 /// A report that something was lost before it reached the queue. Send or append it like any
-/// record: it takes one offset, and every reader gets it as a [`Gap`] with the cause `Upstream`.
+/// record: it takes one offset, and every reader gets it as a [`Gap`](super::Gap) with the cause `Upstream`.
 ///
 /// ```
 /// # async fn report(sender: ackline::Sender) -> Result<(), ackline::SendError> {
