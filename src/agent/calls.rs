@@ -1,4 +1,4 @@
-//! The open calls, and word of the shutdown.
+//! Counts the open calls, and tells them of a shutdown.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};

@@ -50,7 +50,7 @@ async fn execute(
     agent: &Agent,
     request: v1::ControlRequest,
 ) -> Result<v1::ControlResponse, Status> {
-    // A stream outlives a change of credentials, and is of no use without its commits.
+    // An open stream survives a change of credentials, so its commits must too.
     let is_of_live_stream = matches!(&request.command, Some(Command::Commit(commit))
         if agent.leases().contains(&commit.queue, &commit.consumer, commit.lease.unwrap_or_default()));
     if !is_of_live_stream {

@@ -25,7 +25,7 @@ impl Offers {
         self.0.lock().get(key).copied()
     }
 
-    /// Does nothing unless `is_current` says, under the lock, that the consumer stands at its start.
+    /// Keeps the shorter offer, if `is_current` says under the lock that `offer.from` still holds.
     pub(super) fn add(
         &self,
         key: &Key,

@@ -6,7 +6,7 @@ use super::{Agent, AgentError};
 use crate::model::Name;
 use crate::queue::{Committed, Condition, Queue, QueueError, Subscription};
 
-/// One request's way to a consumer.
+/// The handle through which one request polls or commits for a consumer.
 #[derive(Clone)]
 pub struct Poller {
     subscription: Subscription,
@@ -16,14 +16,14 @@ pub struct Poller {
 
 #[doc(hidden)]
 impl Agent {
-    /// For a poll, which makes the consumer if need be. If it is cancelled, that may have happened.
+    /// Starts a poll, making the consumer if need be. If it is cancelled, that may have happened.
     pub async fn begin_poll(&self, queue: &Name, consumer: &Name) -> Result<Poller, AgentError> {
         self.forwarders().check_free(queue, consumer)?;
         self.queue(queue).await?.ensure_consumer(consumer).await?;
         self.poller(queue, consumer).await
     }
 
-    /// For a commit of what polls have returned.
+    /// A handle for committing what polls have returned. The consumer must exist.
     pub async fn poller(&self, queue: &Name, consumer: &Name) -> Result<Poller, AgentError> {
         self.forwarders().check_free(queue, consumer)?;
         let subscription = self.queue(queue).await?.share(consumer)?;

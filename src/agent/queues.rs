@@ -32,7 +32,7 @@ struct Attempt {
 }
 
 impl Queues {
-    /// Those that are on disk are opened whatever the limit is.
+    /// Queues that exist on disk are opened even if there are more than the limit.
     pub(super) fn new(
         storage: Storage,
         config: AgentConfig,

@@ -58,7 +58,7 @@ pub(super) fn serve(
         let mut first = v1::ReadResponse { opened: Some(opened), end, ..Default::default() };
         if let Some(subscription) = subscription {
             if request.committed > 0 {
-                // Else a consumer at the end of a full queue would hold it, with nothing to commit.
+                // Repeat its last commit, or an idle consumer could keep a full queue full.
                 subscription.commit_below(request.committed, None).await?;
             }
             (first.eras, first.checkpoint) = (queue.eras().stored(), subscription.checkpoint());

@@ -33,7 +33,7 @@ pub(super) struct Readers {
     pool: Pool,
 }
 
-/// What the transport takes.
+/// Whether the transport takes whole messages, or parts of an HTTP/2 body.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Items {
     Messages,
@@ -51,7 +51,7 @@ pub(super) struct ReadResponses {
     rest: Option<Rest>,
 }
 
-/// What the transport does not have yet of a message, and the memory for it.
+/// The unsent rest of a message, and the memory reserved for it.
 type Rest = (Bytes, Option<Permit>);
 
 /// A message of which the transport has a part.

@@ -1,4 +1,4 @@
-//! An agent's status. It looks at the disk only when somebody asks, since an idle agent runs no timer.
+//! An agent's status. Free space is measured only on request, as an idle agent runs no timer.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crate::model::status::{AgentStatus, QueueStatus};
 use crate::queue::{Queue, QueueError};
 use crate::runtime::timeout;
 
-/// After this, whoever asks gets what was known before.
+/// How long `measure_room` waits for the disk. After that, the status has the older figures.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 impl Agent {

@@ -17,9 +17,9 @@ pub type Task = BoxFuture<'static, ()>;
 
 /// Runs each set of tasks until the next set comes. It ends when `sets` and the last tasks have.
 ///
-/// The tasks have a thread of their own, on which `block_on` runs them, so one that is slow or
-/// blocks delays no producer. One that panics ends alone. With no task there is no thread.
-/// Cancelling it cancels the tasks.
+/// The tasks share one thread, on which `block_on` runs them, so one that blocks delays the other
+/// tasks but no producer. One that panics ends alone. The thread starts with the first task.
+/// Cancelling this cancels the tasks.
 pub async fn supervise(
     sets: impl Stream<Item = Vec<Task>> + Send + 'static,
     clock: impl Clock,

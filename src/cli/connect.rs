@@ -53,7 +53,7 @@ impl Connect {
     }
 }
 
-/// It is no flag, since anyone on the machine can read those.
+/// The secret has no flag, since anyone on the machine can read a command line.
 pub(super) fn secret_from_environment() -> anyhow::Result<Option<Secret>> {
     match env::var(SECRET_VARIABLE) {
         Ok(secret) => Ok((!secret.is_empty()).then(|| secret.into())),

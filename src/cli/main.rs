@@ -4,8 +4,8 @@ fn main() -> std::process::ExitCode {
     ackline::cli::main()
 }
 
-/// Before `main`, Rust puts a writable /dev/null in the place of a closed standard output, and a
-/// consumer would commit records that nobody got. This runs earlier, and puts an unwritable one there.
+/// Before `main`, Rust replaces a closed standard output with a writable /dev/null, so a consumer
+/// would commit records that nobody got. This runs earlier, and puts an unwritable one there.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code, reason = "nothing else runs before Rust's runtime")]
 #[unsafe(link_section = ".init_array")]

@@ -40,7 +40,7 @@ impl Control {
             && call.requests.try_send(request.clone()).is_ok()
         {
             match next_message(&mut call.responses).await {
-                // A call that was idle may have been closed long ago, which is no news.
+                // An idle call may have been closed long ago, so try again on a new one.
                 Err(error) if error.is_transient() => {}
                 result => return result.inspect(|_| *slot = Some(call)),
             }

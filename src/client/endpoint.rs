@@ -15,7 +15,7 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    /// Repeats `attempt` for as long as it fails in a way that `is_passing`.
+    /// Repeats `attempt`, with pauses, for as long as `is_passing` accepts its error.
     pub(super) async fn retry<T, F: Future<Output = Result<T, ReadError>>>(
         &self,
         is_passing: impl Fn(&ReadError) -> bool,

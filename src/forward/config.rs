@@ -7,7 +7,7 @@ const DEAD_LETTER_SUFFIX: &str = "-dead-letters";
 /// What a [`Forwarder`](super::Forwarder) reads, and as whom.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ForwardConfig {
-    /// The queue to forward, which is made if need be.
+    /// The queue to forward. An agent in this process makes it if need be.
     pub queue: Name,
     /// The consumer to read as. To the far side, another name is another forwarder.
     pub consumer: Name,

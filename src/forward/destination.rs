@@ -9,8 +9,8 @@ use crate::model::Entry;
 
 /// Somewhere to forward to. `docs/examples/destination.rs` is a whole one.
 ///
-/// The forwarder calls `open`, then `deliver` and `idle` as records come and go. After a failure,
-/// unless it is [throttled](Failure::throttled), or a cancelled `open` or `deliver`, it calls `close` and starts over.
+/// The forwarder calls `open`, then `deliver` and `idle`. After a cancelled `open` or `deliver`, or
+/// a failure that is not [throttled](Failure::throttled), it calls `close` and starts over.
 #[async_trait]
 pub trait Destination: Send + 'static {
     /// Where this is, for `status` and the log, with no credential in it.
@@ -38,8 +38,8 @@ pub trait Destination: Send + 'static {
     fn close(&mut self);
 }
 
-/// What the far side has. Entries from `start` on are delivered, and the destination sees to it
-/// that none is stored again.
+/// What the destination holds already, as `open` reports it. The default goes on from the last
+/// commit. Entries from `start` on are delivered, and the destination must drop any repeats.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Standing {
     /// It needs no offset below this, which is not past the end of the queue.

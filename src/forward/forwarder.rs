@@ -240,7 +240,7 @@ impl<D: Destination> Forwarder<D> {
         Ok(())
     }
 
-    /// A checkpoint says nothing of another destination, so it is stored under this.
+    /// A hash of the destination's description. A stored checkpoint with another prefix is ignored.
     fn tag(&self) -> [u8; 4] {
         crc32fast::hash(self.destination.describe().as_bytes()).to_le_bytes()
     }

@@ -1,4 +1,4 @@
-//! Who a forwarder is to the far side.
+//! What a destination is told about the queue and the forwarder that it is opened for.
 
 use std::sync::Arc;
 
@@ -95,7 +95,7 @@ impl Source {
         self.health.pause(failure);
     }
 
-    /// Shows that it has passed.
+    /// Shows that the failure given to `report_paused` is over.
     pub fn report_resumed(&self) {
         self.health.resume();
     }
@@ -113,7 +113,7 @@ impl Source {
 
 crate::model::opaque_debug!(Source);
 
-/// Far sides store what this gives, so it never changes.
+/// Destinations store these hashes, so the formula must never change.
 fn derive(purpose: &str, id: u64, consumer: &str) -> u128 {
     let input = format!("ackline forward 1 {purpose} {id:016x} {consumer}");
     bytes::Buf::get_u128(&mut Sha256::digest(input).as_slice())

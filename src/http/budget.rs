@@ -25,9 +25,9 @@ pub(super) struct Budget {
 /// A part of a [`Budget`], until it is dropped.
 pub(super) type Grant = OwnedSemaphorePermit;
 
-/// A body takes memory as it arrives, so a slow one holds little. Bodies that each held a part
-/// could wait for one another, so none waits for that: it waits for all that it can need, from a
-/// second pool whose holders need no more.
+/// A body takes memory from `arriving` as it comes in, so a slow one holds little. It never waits
+/// for that pool, as partly received bodies could deadlock. When that is empty, it waits for all
+/// that it can need from `whole`, whose holders never ask for more.
 pub(super) struct BodyBudget {
     arriving: Shares,
     whole: Shares,
@@ -56,7 +56,7 @@ impl Budget {
         grant.ok_or_else(|| ApiError::unavailable("the agent is busy with other requests"))
     }
 
-    /// 0 while anyone waits.
+    /// How much is free, which is 0 while anyone waits.
     pub(super) fn left(&self) -> usize {
         self.free.available_permits()
     }

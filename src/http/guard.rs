@@ -1,4 +1,4 @@
-//! What stands before every route: the access rules, and a net for panics.
+//! Runs before every route: it checks access, and turns a panic into an error reply.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;

@@ -23,8 +23,8 @@ impl Hosts {
         Self::Local(address.authority().parse().ok())
     }
 
-    /// A page reaches loopback under its own host name, by rebinding that; or with its `Origin`;
-    /// or by an image or a link, which has no `Origin` and only `Sec-Fetch-Site` gives away.
+    /// Refuses requests from web pages, which show in a foreign `Host` (DNS rebinding), a foreign
+    /// `Origin` or, for an image or a link, only in `Sec-Fetch-Site`.
     pub(super) fn check(&self, headers: &HeaderMap) -> Result<(), ApiError> {
         let Self::Local(own) = self else { return Ok(()) };
         let is_local = |authority: &Authority| {

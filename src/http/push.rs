@@ -125,7 +125,7 @@ impl Target<'_> {
         Ok(admitted?.store().await?)
     }
 
-    /// A push to a slow disk may take any time, as long as the queue can store.
+    /// Resolves when the push should give up: the agent stops, or the queue still cannot store.
     async fn out_of_patience(&self) {
         let stalled = async {
             loop {

@@ -25,7 +25,7 @@ const MAX_GROWTH: usize = 8;
 /// When slow clients hold the whole budget, the others get small replies from a reserve.
 const SMALL_REPLY_BYTES: usize = 256 << 10;
 const RESERVE_BYTES: usize = 32 << 20;
-/// Each takes a thread, and the frames that it reads.
+/// How many replies are built at once. Each takes a thread, and memory for the frames it reads.
 const MAX_BUILDERS: usize = 4;
 const MAX_WARM_READERS: usize = 8;
 const WARM_FOR: Duration = Duration::from_secs(1);
@@ -107,7 +107,7 @@ impl Replies {
                 let body = Body { bytes: replies.pool.take(limit), memory };
                 let mut reader = replies.reader(&queue, from);
                 let attempt = body.fill(limit, &mut reader, end, max_messages)?;
-                // In any other case the reader has failed, passed an entry or nothing left.
+                // Otherwise the reader has failed, gone an entry too far or ended: do not keep it.
                 let has_more = matches!(&attempt, Attempt::Built(built) if built.count == max_messages && built.end < end);
                 Ok((attempt, has_more.then_some(reader)))
             };
@@ -188,7 +188,7 @@ impl Body {
         Ok(Attempt::Built(Messages { body: Bytes::from_owner(self), count, end }))
     }
 
-    /// Returns the size of the reply with this entry, which is added only if that is within `limit`.
+    /// Adds the entry if the reply stays within `limit`. Returns the size with it, either way.
     fn push(&mut self, entry: &Entry, limit: usize) -> Result<usize, ApiError> {
         let before = self.bytes.len();
         let mut output = Bounded { bytes: &mut self.bytes, limit, wanted: before + CLOSING.len() };

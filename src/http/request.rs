@@ -18,7 +18,7 @@ use crate::transports::TokioClock;
 
 /// For a client that neither sends its body nor takes its reply, and so holds memory.
 pub(super) const STALL_TIMEOUT: Duration = Duration::from_secs(20);
-/// Room for `{}` or `null`, and space around it.
+/// Enough for `{}` or `null`, and white space around it.
 const MAX_BLANK_BODY_BYTES: usize = 256;
 
 pub(super) struct QueuePath(pub(super) Name);

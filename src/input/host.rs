@@ -14,7 +14,7 @@ use crate::session::Tally;
 pub struct Target {
     /// Its address, for messages. The file input also keeps its state under it.
     pub name: String,
-    /// The way there.
+    /// The transport that dials it.
     pub transport: Arc<dyn Transport>,
     /// The transport's clock.
     pub clock: Arc<dyn Clock>,
@@ -24,12 +24,12 @@ pub struct Target {
     pub timeout: Option<Duration>,
 }
 
-/// Hears how an input does. Its methods may be called from any thread.
+/// Receives an input's messages and progress. Its methods may be called from any thread.
 pub trait Observer: Send + Sync + 'static {
     /// One line of news, a warning or an error that leaves the rest going.
     fn note(&self, text: fmt::Arguments<'_>);
 
-    /// A part of the result.
+    /// A line of the input's result, such as an import's summary. By default it goes to `note`.
     fn result(&self, text: fmt::Arguments<'_>) -> io::Result<()> {
         self.note(text);
         Ok(())

@@ -1,4 +1,4 @@
-//! Where records come from. An input writes to a [`RecordSink`], and so runs unchanged against a
+//! Where records come from. An input that writes only to a [`RecordSink`] runs unchanged against a
 //! remote agent or a queue in this process. `docs/examples/input.rs` is a whole one.
 
 #[cfg(feature = "files")]

@@ -12,7 +12,7 @@ use crate::session::{NumberedSender, SendError};
 /// whose number has been reached already is not stored again. So after any failure or crash, an
 /// input asks a new sink for `last_seq_no` and goes on from there.
 pub trait RecordSink: Send {
-    /// Why it takes or stores nothing.
+    /// Why a record was not accepted or stored.
     type Error: std::error::Error + Send + Sync + 'static;
 
     /// The highest number that is known to be durable, or 0.

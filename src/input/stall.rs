@@ -9,7 +9,7 @@ use crate::session::{Counters, SessionState, Stall, Tally};
 
 /// How often to look.
 pub(super) const LOOK_INTERVAL: Duration = Duration::from_millis(100);
-/// A connection that is neither made nor refused for this long is worth a word.
+/// A connection that is neither made nor refused for this long is reported.
 const SLOW_CONNECT: Duration = Duration::from_secs(2);
 const HELD_BACK: &str = "if `ackline status` shows a full queue, let the consumers that it names read, \
     or raise max_queue_size";
@@ -18,7 +18,7 @@ pub(super) struct StallWatcher<'a> {
     target: &'a Target,
     /// What the input calls a record.
     noun: &'static str,
-    /// Of the sessions that have ended, and of all at the last look.
+    /// The totals of the sessions that have ended, and of all sessions at the last `look`.
     past: Progress,
     seen: Progress,
     progress_at: Instant,
@@ -56,8 +56,8 @@ impl<'a> StallWatcher<'a> {
         self.is_stalled
     }
 
-    /// Takes a sample of each session, and of one that has ended only once. Returns what is new, and
-    /// fails if the agent refuses or the time is up.
+    /// Call it with a sample of each session, passing an ended one only once. Returns a message if
+    /// the agent has gone or come back. It fails if the agent refuses or the time is up.
     pub(super) fn look(
         &mut self,
         samples: impl IntoIterator<Item = Sample>,

@@ -14,7 +14,7 @@ pub struct Status {
 
 struct Details {
     message: String,
-    /// What the failure leaves to the caller. It never crosses the network, and is never changed.
+    /// Local detail for the caller. It never crosses the network, and is never changed.
     attachment: Option<AssertUnwindSafe<Box<dyn Any + Send + Sync>>>,
 }
 

@@ -19,8 +19,8 @@ pub struct NewRecord<'a> {
     pub meta: &'a [(&'a str, &'a str)],
 }
 
-/// A report that something was lost before it reached the queue. Send or append it like any
-/// record: it takes one offset, and every reader gets it as a [`Gap`](super::Gap) with the cause `Upstream`.
+/// A report that something was lost before it reached the queue. Send or append it like any record:
+/// it takes one offset, and readers get a [`Gap`](super::Gap) with the cause `Upstream`.
 ///
 /// ```
 /// # async fn report(sender: ackline::Sender) -> Result<(), ackline::SendError> {

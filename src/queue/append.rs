@@ -124,12 +124,12 @@ impl Queue {
         Ok(total)
     }
 
-    /// Damage costs a whole batch, so a small queue has small ones.
+    /// The target size of a batch. Damage loses a whole batch, so a small queue uses small ones.
     pub(crate) fn batch_bytes(&self) -> usize {
         self.shared().config.segment_size().clamp(MIN_BATCH_BYTES, MAX_BATCH_BYTES) as usize
     }
 
-    /// Together, the records have the limits of one.
+    /// Checks the records' total size and keys against the limits for a single record.
     pub(crate) fn check(&self, records: &[NewRecord<'_>]) -> Result<(), QueueError> {
         let (size, limit) = (
             records.iter().map(NewRecord::size).sum::<usize>(),

@@ -9,7 +9,7 @@ const MAX_SEGMENT_BYTES: u64 = 64 << 20;
 pub struct QueueConfig {
     /// The most bytes that its segments may take: 10 GiB. An empty queue still takes one batch.
     pub max_size: u64,
-    /// What happens at that size, or on a nearly full disk, when nothing committed is left to delete.
+    /// What happens at that size, or on a nearly full disk, once nothing committed is left.
     pub when_full: WhenFull,
     /// How much of the disk to leave free: 256 MiB.
     pub min_free_space: u64,
@@ -46,7 +46,7 @@ impl Default for QueueConfig {
 }
 
 impl QueueConfig {
-    /// Room comes back a segment at a time, so a small queue has small ones.
+    /// Space is freed a segment at a time, so a small queue has small segments.
     pub(super) fn segment_size(&self) -> u64 {
         (self.max_size / 8).clamp(1, MAX_SEGMENT_BYTES)
     }

@@ -29,7 +29,7 @@ pub enum QueueError {
     /// The queue was closed.
     #[error("the queue is closed")]
     Closed,
-    /// A newer call or stream has the session or the consumer, or the consumer was moved or deleted.
+    /// A newer call or stream has taken over, or the consumer was moved or deleted.
     #[error("a newer stream has taken over, or the consumer was moved or deleted")]
     TakenOver,
     /// A consumer has one owner. A poll may succeed once the stream has ended.

@@ -9,7 +9,7 @@ use super::producers::request::{Append, Requester};
 use super::{Appended, QueueError, Reservation};
 use crate::wire::{Batch, stored};
 
-/// A round as it would be if its write worked. A failure discards it whole.
+/// The frames and marks of one round, before they are written. A failed write discards them all.
 struct Draft<'a> {
     journal: &'a Journal,
     frames: Vec<Body>,

@@ -19,7 +19,7 @@ use crate::model::Name;
 use crate::runtime::Buffer;
 use crate::wire::stored;
 
-/// The most that the first look for expired producers waits for live ones to reconnect.
+/// After opening, how long producers get at most to reconnect before expired ones are forgotten.
 const RETURN_MS: u64 = 120_000;
 /// Marks take at most this much of a snapshot, and this share of a segment. More are archived.
 const MAX_SNAPSHOT_MARK_BYTES: u64 = 64 << 10;
@@ -35,7 +35,7 @@ pub(super) struct Journal {
     marks: Marks,
     /// Consumers that the log does not yet know to exist (`true`) or to be deleted.
     unlogged: BTreeMap<Name, bool>,
-    /// Only segments before this one may go, as it carries their state forward.
+    /// The newest segment with a whole snapshot. Only the segments before it may be deleted.
     snapshot_in: u64,
     snapshot_bytes: u64,
     /// The bytes that nobody has reserved, which a small write may take ahead of need.
@@ -43,7 +43,7 @@ pub(super) struct Journal {
     /// Set from a failed write until a later one works.
     failure: Option<QueueError>,
     uptime: Uptime,
-    /// The last write has no later frame that vouches for it.
+    /// No frame follows the last write yet, so recovery would take damage in it for a torn write.
     is_unsealed: bool,
     /// Keeps the write buffers from one round to the next.
     busy: Option<Buffer>,
@@ -112,7 +112,7 @@ impl Journal {
         self.marks.get(key)
     }
 
-    /// A producer's mark as any crash would leave it. It fails if a new producer does not fit.
+    /// A producer's durable mark. It fails for a new producer if the queue remembers too many.
     pub(super) fn settled_mark(&mut self, key: &ProducerKey) -> Result<Option<Mark>, QueueError> {
         // What a failed write left could come back after a crash, above `last_seq_no`.
         self.log.repair()?;
@@ -139,7 +139,7 @@ impl Journal {
         self.unlogged.insert(name, exists);
     }
 
-    /// The marks count only once the frames that carry them are durable.
+    /// Writes and syncs the frames, and only then adopts the producers' new marks.
     pub(super) fn write_records(
         &mut self,
         frames: Vec<Body>,
@@ -152,12 +152,12 @@ impl Journal {
         Ok(())
     }
 
-    /// Adds a frame that vouches for the last write, and records the uptime.
+    /// Adds a frame with no records, which proves to recovery that the last write was synced.
     pub(super) fn seal(&mut self) -> Result<(), QueueError> {
         self.write(Vec::new())
     }
 
-    /// Starts a new segment if the state in the one with this `number` is in no later one.
+    /// Makes segment `number` safe to delete, by starting a new one if no later one has a snapshot.
     pub(super) fn outgrow(&mut self, number: u64) -> Result<(), QueueError> {
         if number < self.snapshot_in {
             return Ok(());
@@ -288,7 +288,7 @@ impl Journal {
         let retention_ms =
             self.shared.config.session_retention.as_millis().min(u64::MAX.into()) as u64;
         let now_ms = self.uptime_ms();
-        // The first sweep waits only for those to come back who were live before a crash.
+        // The first sweep waits briefly, so that producers cut off by a crash can reconnect.
         let first_ms = self.uptime.at_open_ms.saturating_add((retention_ms / 64).min(RETURN_MS));
         let due_ms = self
             .uptime

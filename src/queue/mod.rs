@@ -3,9 +3,9 @@
 //! Invariants, which `docs/storage.md` explains:
 //!
 //! - A record is acknowledged, and shown to readers, only after the sync of its write.
-//! - A producer's number and binding are in the same frame as its records, so the log is the only
-//!   truth. Each segment opens with a snapshot of those that are not archived, so that older ones
-//!   can go.
+//! - A producer's mark (its last number and its token) is in the same frame as its records, so
+//!   the log is the only truth. Each segment opens with a snapshot of the marks that are not
+//!   archived, so that older segments can be deleted.
 //! - What a failed write left behind is durably gone before anything else is written or promised.
 //! - Offsets are never reused. Where no frame has an offset, readers get a gap.
 //!

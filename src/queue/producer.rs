@@ -12,7 +12,7 @@ use super::writer::Writer;
 use super::{Queue, QueueError, Reservation, TokenHash};
 use crate::wire::{self, Batch, v1};
 
-/// How an id stands, once all that was handed in under it is durable or discarded.
+/// What the queue knows of a session id, once its earlier batches are durable or discarded.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct SessionFacts {
     pub(crate) known: Option<Known>,

@@ -6,7 +6,7 @@
 //! | below a later frame's `synced` | damage | keep them; readers get a gap |
 //! | anywhere else | a torn write | cut them and all that follows, good frames too |
 //!
-//! An atomic append whose last frame is missing, and that nothing vouches for, is a torn write too.
+//! An atomic append that lacks its last frame is torn too, unless a later `synced` covers it.
 //!
 //! Only the last segment is read, unless its snapshot is incomplete.
 
@@ -31,7 +31,7 @@ use crate::runtime::random_u64;
 pub(super) struct Recovered {
     pub(super) end: LogEnd,
     pub(super) segments: VecDeque<Listed>,
-    /// Ids by first offset.
+    /// Each era's id, by its first offset.
     pub(super) eras: BTreeMap<u64, u64>,
     pub(super) reserve: Reserve,
     pub(super) cursors: Cursors,
@@ -47,7 +47,7 @@ pub(super) struct LogEnd {
     /// The number of the latest segment with a whole snapshot.
     pub(super) snapshot_in: u64,
     pub(super) uptime_ms: u64,
-    /// Whether the log needs one more frame, to vouch for the last or to record an offset.
+    /// Whether the log needs one more frame, to seal the last write or to record an offset.
     pub(super) is_unsealed: bool,
 }
 
@@ -93,7 +93,7 @@ pub(super) fn recover(storage: &Storage, dir: &Path) -> Result<Recovered, QueueE
     let first_offset = segments.front().unwrap_or(&last).segment.name.first_offset;
     let cursors =
         Cursors::recover(storage, &reserve, dir, consumers, &mut ledger.consumers, first_offset)?;
-    // Others know of these offsets, so they are spent even if their records are gone.
+    // Other files refer to these offsets, so they are not reused even if the records are gone.
     let positions = cursors.all().into_iter().map(|cursor| cursor.position());
     let next_offset = positions.chain([archive.end_offset()]).fold(tail.end_offset, u64::max);
     let marks = Marks::new(archive, archived, std::mem::take(&mut ledger.marks));

@@ -86,7 +86,7 @@ impl Shared {
         }
     }
 
-    /// Those before `held_below` hold the queue.
+    /// Each consumer's status. One whose position is below `held_below` keeps the queue full.
     fn consumers(&self, end: u64, held_below: u64) -> Vec<ConsumerStatus> {
         let now_micros = self.storage.clock.unix_micros();
         let status = |cursor: Arc<Cursor>| {

@@ -55,7 +55,7 @@ pub(crate) struct Subscription {
     lease: Lease,
 }
 
-/// Where a consumer stood. After a seek it stands elsewhere, even at the same position.
+/// A consumer's committed position at one moment. After a seek it differs, even at the same offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Committed {
     pub(crate) epoch: u64,
@@ -63,7 +63,7 @@ pub struct Committed {
     pub position: u64,
 }
 
-/// Where a stream gets its entries. With a hold, it keeps polls away from its consumer.
+/// Where a stream gets its entries. A consumer's feed also blocks polls of that consumer.
 pub(crate) struct Feed {
     pub(crate) queue: Queue,
     pub(crate) opened: Opened,
@@ -117,7 +117,7 @@ impl Queue {
         self.worker().ask(delete).await
     }
 
-    /// For a reader with no name.
+    /// A feed for a reader that is no consumer, from `from` or the oldest record.
     pub(crate) fn feed(&self, from: Option<u64>) -> Feed {
         let Range { start, end } = self.shared().view.offsets();
         let opened = Opened { queue_id: self.id(), start: from.unwrap_or(start), end, lease: None };
@@ -131,7 +131,7 @@ impl Queue {
         Ok(Subscription { queue: self.clone(), cursor, lease })
     }
 
-    /// For a stream in another process, which shows the lease that it was given.
+    /// Finds a remote stream's subscription again, from the lease that it was given.
     pub(crate) fn resubscribe(
         &self,
         name: &Name,
@@ -145,7 +145,7 @@ impl Queue {
         })
     }
 
-    /// With the lease that polls share, which is good only while no stream holds the consumer.
+    /// Subscribes with the lease that all polls share. It works only while no stream is open.
     pub(crate) fn share(&self, name: &Name) -> Result<Subscription, QueueError> {
         let cursor = self.shared().cursors.get(name)?;
         let lease = Lease { epoch: cursor.slot().epoch, holder: SHARED };
@@ -171,7 +171,7 @@ impl Subscription {
         self.cursor.slot().checkpoint
     }
 
-    /// From the committed position, unless `from` says otherwise.
+    /// Opens a feed at `from`, or at the committed position.
     pub(crate) fn feed(&self, from: Option<u64>) -> Result<Feed, QueueError> {
         let hold = Some(Arc::new(self.cursor.hold(self.lease)?));
         let mut feed = self.queue.feed(from.or(Some(self.cursor.position())));
@@ -205,7 +205,7 @@ impl Subscription {
         }
     }
 
-    /// Notes that entries up to `end` have gone to someone who holds no stream.
+    /// Notes that a poll has returned the entries below `end`, so that they may be committed.
     pub(crate) async fn note_delivered(&self, from: Committed, end: u64) -> Result<(), QueueError> {
         if self.cursor.slot().delivered >= end {
             return Ok(());
@@ -235,7 +235,7 @@ impl Subscription {
         let committed = Committed { epoch, position };
         match self.cursor.check(self.lease_at(committed)) {
             _ if deleted => Err(QueueError::UnknownConsumer(self.cursor.name().clone())),
-            // A seek has come in between, which the next step from here will find.
+            // A seek has just changed the epoch. The caller's next commit or offer detects that.
             Ok(()) | Err(QueueError::TakenOver) => Ok(committed),
             Err(error) => Err(error),
         }
@@ -283,7 +283,7 @@ impl Commit for Subscription {
 }
 
 impl Feed {
-    /// The entries from `position` on. With `first_end`, the first item repeats an earlier one.
+    /// The entries from `position` on. With `first_end`, the first item stops at that offset.
     pub(crate) fn pieces(
         &self,
         position: u64,
@@ -293,7 +293,7 @@ impl Feed {
         fetch::pieces(self.queue.shared().clone(), self.hold.clone(), (position, first_end), budget)
     }
 
-    /// For this process, whose own memory the records become.
+    /// A reader in this process. It has no memory budget, as the caller owns the records.
     fn into_reader(self) -> Reader {
         let is_revoked = self.hold.as_ref().map(|hold| hold.is_revoked.clone()).unwrap_or_default();
         let (opened, fetched) = (self.opened, self.pieces(self.opened.start, None, None));

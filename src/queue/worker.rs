@@ -91,7 +91,7 @@ impl Worker {
         answer.await.unwrap_or(Err(QueueError::Closed))
     }
 
-    /// However many wait for a disk that hangs, the inbox gets one command.
+    /// Waits for a round to measure free space. Many callers add at most one command to the inbox.
     pub(super) async fn measure_room(self: &Arc<Self>) {
         let measured = self.round_ended.listen();
         if self.shared.view.condition() == Condition::Closed {
@@ -126,7 +126,7 @@ impl Worker {
             match catch_unwind(AssertUnwindSafe(|| writer.round(appends, controls))) {
                 Ok(tick) => tick.into_iter().for_each(|delay| self.book_tick(delay)),
                 Err(_) => {
-                    // Its state cannot be trusted, but the log can: opening the queue again mends it.
+                    // The writer's state is now unreliable. Reopening recovers it from the log.
                     writer.shut();
                     self.has_panicked.store(true, Ordering::Relaxed);
                 }
@@ -175,7 +175,7 @@ impl Neighbour for Worker {
         self.tell(move |writer| writer.free_space_for(needed, &asker));
     }
 
-    /// Every round ends with a look at the room that is left, so an empty one is enough.
+    /// Posts an empty command, since every round ends by measuring the free space.
     fn look_for_room(self: Arc<Self>) {
         self.tell(|_| {});
     }

@@ -1,4 +1,4 @@
-//! The one owner of the log's end. It does its work in rounds.
+//! The only code that appends to the log. Each round stores, runs commands, then frees space.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -14,7 +14,7 @@ use super::shared::Shared;
 use super::{Condition, DirLock, QueueError, group_commit};
 use crate::model::Name;
 
-/// After this long without a write, a frame is added that vouches for the last one.
+/// After this long without a write, the log is sealed: see `Journal::seal`.
 const IDLE: Duration = Duration::from_millis(250);
 /// How often a queue that cannot store looks again.
 const RETRY: Duration = Duration::from_secs(1);
@@ -41,7 +41,7 @@ impl Writer {
         &mut self.journal
     }
 
-    /// Returns when `tick` is to be called, if that is not arranged yet.
+    /// Runs one round. Returns the delay until `tick`, if one is needed and not yet scheduled.
     pub(super) fn round(
         &mut self,
         appends: Vec<Append>,
@@ -67,7 +67,7 @@ impl Writer {
     pub(super) fn tick(&mut self) {
         self.is_tick_booked = false;
         self.retention.tick();
-        // Not in every round, so that a consumer who is only a moment behind is not blamed.
+        // Warn only at ticks, so that a consumer that is briefly behind is not named.
         if self.retention.is_tight() && self.journal.failure().is_none() {
             self.warnings.give_if_due(self.journal.shared());
         }
@@ -78,8 +78,8 @@ impl Writer {
         self.retention.free_space_for(&mut self.journal, needed, asker);
     }
 
-    /// The writer does this, so that no segment is deleted between choosing the position and
-    /// holding it.
+    /// Creates a consumer at the oldest record. It runs in the writer, so that the oldest segment
+    /// cannot be deleted meanwhile.
     pub(super) fn add_consumer(&mut self, name: Name) -> Result<Arc<Cursor>, QueueError> {
         let shared = self.journal.shared().clone();
         let Shared { storage, dir, cursors, view, .. } = &*shared;

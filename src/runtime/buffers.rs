@@ -46,7 +46,7 @@ impl Pool {
         buffer
     }
 
-    /// Keeps the pool stocked for as long as the result lives.
+    /// Makes the pool keep returned buffers for as long as the result lives.
     pub(crate) fn hold(&self) -> Buffer {
         self.0.lock().lent += 1;
         Buffer { bytes: Vec::new(), home: Some(self.clone()) }

@@ -1,4 +1,4 @@
-//! Time and chance: the two inputs that a test must control.
+//! Time and randomness: the two inputs that a test must control.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};

@@ -110,7 +110,7 @@ impl Threads {
         key
     }
 
-    /// Sees to it that every ready job has a thread, and that one more watches the timed ones.
+    /// Wakes or starts a thread for every ready job, and one more to wait for the timed ones.
     fn ensure_threads(&self, state: MutexGuard<'_, State>, is_timed: bool) {
         let needed = state.ready.len() + usize::from(!state.timed.is_empty());
         let is_seen = state.is_spinning && state.ready.len() == 1 && !is_timed;
@@ -148,7 +148,7 @@ impl Scheduler {
             let due = state.timed.first_entry().filter(|entry| entry.key().0 <= now);
             if let Some(job) = due.map(|entry| entry.remove()).or_else(|| state.ready.pop_front()) {
                 if !state.ready.is_empty() {
-                    // The spinning thread may have taken a timed job in place of the one left to it.
+                    // The spinning thread may have taken a timed job, and left its own.
                     self.changed.notify_one();
                 }
                 should_spin = state.last_job_end.is_some_and(|end| now - end < SPIN);

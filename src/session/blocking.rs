@@ -112,7 +112,7 @@ impl std::fmt::Debug for BlockingSender {
 }
 
 impl SessionConfig {
-    /// The same, but for a fixed id, which stays the parent's.
+    /// The settings for a forked child: the same, without the parent's session id.
     pub(crate) fn for_child(&self) -> Self {
         Self { session_id: None, ..self.clone() }
     }

@@ -37,7 +37,7 @@ impl Checkpoint {
         Self { seq_no, ..self }
     }
 
-    /// Whether it can show a loss. One from an agent that tells no history cannot.
+    /// Whether it can reveal a loss. It cannot if the agent reports no point in its history.
     pub fn has_history(&self) -> bool {
         self.point.end > 0
     }

@@ -48,7 +48,7 @@ pub(super) enum Ending {
     Drained,
     GaveUp(Status),
     TicketConflict,
-    /// The error says all that there is to say.
+    /// Ended with this error, which handles get as it is.
     Failed(SendError),
 }
 
@@ -62,9 +62,9 @@ pub(super) enum Transmit {
 struct Numbering {
     acked: u64,
     highest_sent: u64,
-    /// The queue's history had all that is acknowledged before this point.
+    /// A point in the queue's history. Every acknowledged record lies before it.
     point: Point,
-    /// All that is acknowledged was so under earlier ids, so no number can show that it is lost.
+    /// Every ack so far came under an earlier id, so only `point` can reveal a loss.
     is_inherited: bool,
 }
 

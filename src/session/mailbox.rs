@@ -41,7 +41,7 @@ struct Requests {
     /// The cost of all records ever accepted, and of those settled.
     spent: u64,
     freed: u64,
-    /// Room set aside for a feed that waits, so that small records cannot starve a large one.
+    /// Budget kept for a feed that waits, so that small records cannot starve a large one.
     set_aside: u64,
     /// Somebody waits for the records below this index.
     hurried: u64,
@@ -63,7 +63,7 @@ pub(super) struct Results {
     counters: Counters,
 }
 
-/// A waiting feed's claim on the next room that comes free.
+/// Reserves the next budget that comes free for a feed that waits.
 pub(super) struct Claim<'a> {
     mailbox: &'a Mailbox,
     cost: u64,
@@ -71,7 +71,7 @@ pub(super) struct Claim<'a> {
 
 impl Mailbox {
     pub(super) fn new(config: &SessionConfig, clock: Arc<dyn Clock>, pool: Pool) -> Arc<Self> {
-        // Room is freed a chunk at a time, so several must fit the budget.
+        // The budget is freed a chunk at a time, so several chunks must fit in it.
         let batch_bytes = config.max_batch_bytes.min(config.byte_budget / 4);
         Arc::new(Self {
             requests: Lock::default(),
@@ -86,8 +86,8 @@ impl Mailbox {
         })
     }
 
-    /// Takes the records, or returns `None` if there is no room. Several are atomic, and get the
-    /// receipt of the last. `number` is that of the first, and is given with a ticket.
+    /// Queues the records, or returns `None` if the byte budget is used up. Several are atomic, and
+    /// share the last one's receipt. `number` is the first seq_no, in a session with a ticket.
     #[inline(always)]
     pub(super) fn offer(
         self: &Arc<Self>,
@@ -269,7 +269,7 @@ impl Mailbox {
         }
     }
 
-    /// Fails all that is unsettled, and returns how many records that is. Only the first call counts.
+    /// Fails every unsettled record, and returns how many there are. Later calls do nothing.
     pub(super) fn end(&self, ending: Ending) -> u64 {
         let mut requests = self.requests.lock();
         requests.closing = true;
@@ -304,7 +304,7 @@ impl Results {
         if self.settled >= index { Some(Ok(())) } else { self.obstacle().map(Err) }
     }
 
-    /// Why waiting on makes no sense for now.
+    /// The error for those who wait, if the agent refuses the session or it has ended.
     pub(super) fn obstacle(&self) -> Option<SendError> {
         match &self.state {
             SessionState::Stalled(Stall::Refused(why)) => Some(SendError::Refused(why.clone())),

@@ -33,13 +33,13 @@ pub(super) struct Outbox {
     front: u64,
     sent: u64,
     end: u64,
-    /// What was sent on any call ends here.
+    /// The index after the last record that was ever sent, on any call.
     ever_sent: u64,
-    /// What has been reported as in doubt ends here.
+    /// The index after the last record that was counted as in doubt.
     doubted: u64,
     /// Added to a row's number, it gives the seq_no.
     shift: u64,
-    /// The indexes of records that can never fit, rising. They are settled when they reach the front.
+    /// The rising indexes of oversized records. They are settled when they reach the front.
     rejected: VecDeque<u64>,
     pub(super) acknowledged: Tally,
     pub(super) dropped: Tally,

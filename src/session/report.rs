@@ -56,7 +56,7 @@ pub struct Counters {
     pub on_the_wire: Tally,
     /// Records sent again to an agent that may hold them and cannot tell, so perhaps stored twice.
     pub in_doubt: u64,
-    /// Times that the agent turned out to have lost acknowledged records. Each is a gap in its queue.
+    /// How often the agent has lost acknowledged records. Each time is a gap in its queue.
     pub losses: u64,
     /// Batches sent, with repeats.
     pub batches: u64,

@@ -175,7 +175,7 @@ impl Sender {
 
 impl Clone for Sender {
     fn clone(&self) -> Self {
-        // Records that failed before the clone existed are none of its business.
+        // A clone does not report records that failed before it was made.
         let rejected = self.mailbox().map_or(0, |mailbox| mailbox.inspect(|all| all.rejected));
         Self { mailbox: self.mailbox.map(Arc::clone), told_rejected: AtomicU64::new(rejected) }
     }

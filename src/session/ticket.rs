@@ -36,7 +36,7 @@ impl Ticket {
         Self::named(format!("{id:032x}"), proof)
     }
 
-    /// Only an id of 32 hex digits survives `to_text`.
+    /// A ticket with any id. Unless that is 32 hex digits, its `to_text` cannot be parsed.
     pub(crate) fn named(id: String, proof: u128) -> Self {
         Self { id, proof }
     }

@@ -11,7 +11,7 @@ use super::arrivals::{MAX_CONNECTIONS, arrivals};
 use super::{Address, Bound, Runtime, Watched};
 use crate::runtime::own::OwnWork;
 
-/// On one connection.
+/// The most calls that one connection may have open.
 pub(crate) const MAX_STREAMS: u32 = 1024;
 /// With the 5 s that an answer may take, a dead call is freed within 30 s.
 const PING_INTERVAL: Duration = Duration::from_secs(20);

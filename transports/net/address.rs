@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::{fmt, io};
 
-/// Room for a whole fleet that reconnects at once.
+/// Enough for many clients that all reconnect at once.
 const BACKLOG: i32 = 4096;
 
 /// `host:port` or `unix:///path`. The default is the agent's: `127.0.0.1:16400`.

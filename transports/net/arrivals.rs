@@ -11,7 +11,7 @@ use rustix::process::{Resource, getrlimit};
 use super::{Address, Arrival, Bound, Runtime};
 use crate::runtime::sleep_for;
 
-/// On one address. Further ones wait in the backlog.
+/// The most open connections on one address. Further ones wait in the backlog.
 pub(crate) const MAX_CONNECTIONS: usize = 8192;
 /// Left for the disk's threads, forwarders and the rest of the process, so that connections never
 /// keep a queue from opening its files.

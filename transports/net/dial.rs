@@ -79,8 +79,8 @@ impl<R: Runtime> Dialer<R> {
         ))
     }
 
-    /// A server that minds our pings gets fewer. gRPC's C core says so in the call's status before
-    /// it sends its GOAWAY, which is then never read.
+    /// Pings less often if `complaint` says that there were too many. gRPC's C core says so in the
+    /// call's status before it sends its GOAWAY, which is then never read.
     pub(crate) fn heed(&self, complaint: &str) {
         if complaint.contains("too_many_pings") || complaint == "Too many pings" {
             self.minds_pings.store(true, Ordering::Relaxed);

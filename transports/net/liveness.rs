@@ -31,7 +31,7 @@ pub(crate) struct Watched {
     alarm: Alarm,
     ping_interval: Duration,
     deadline: Instant,
-    /// Whether passing the deadline is the end, or only the time for a ping.
+    /// Whether the deadline fails the connection. Otherwise it only triggers a ping.
     answer_owed: bool,
     write_blocked: bool,
     ping_due: Arc<AtomicBool>,
@@ -66,7 +66,7 @@ impl Watched {
         (self.deadline, self.answer_owed) = (self.clock.now() + self.ping_interval, false);
     }
 
-    /// A full send buffer drains only if the peer is taking bytes.
+    /// Counts a blocked write that goes on as a sign of life: the peer must have taken bytes.
     fn wrote(&mut self, result: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
         if std::mem::replace(&mut self.write_blocked, result.is_pending()) && result.is_ready() {
             self.heard();

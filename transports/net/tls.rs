@@ -179,7 +179,7 @@ fn server_config(
     Ok(config)
 }
 
-/// Named, so that no other crate's features can change it.
+/// The crypto provider is chosen here, so that no other crate's features can change it.
 #[allow(
     deprecated,
     reason = "ring has no post-quantum key exchange, but builds with a C compiler alone"

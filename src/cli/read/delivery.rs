@@ -103,7 +103,7 @@ fn has_error(output: &File) -> io::Result<bool> {
     Ok(watched[0].revents().contains(PollFlags::ERR))
 }
 
-/// The memory that unread writes take, which is more than their bytes and is freed a write at a time.
+/// The kernel memory of unread writes. It exceeds their bytes, and is freed a write at a time.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code, reason = "rustix has no safe call for SIOCOUTQ")]
 fn unread_in_socket(socket: &File) -> io::Result<u64> {

@@ -43,7 +43,7 @@ Examples:
 A gap goes to standard error, and makes the exit status 1.";
 /// What a stop gets beyond its own time limit, so that it can report why it failed.
 const STOP_MARGIN: Duration = Duration::from_secs(1);
-/// For a standard error that may be the same full pipe.
+/// How long the last message may take: standard error may be the same full pipe as the output.
 const LAST_WORDS: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
@@ -111,7 +111,7 @@ async fn read(args: &Args) -> anyhow::Result<u64> {
     let Some(script) = args.exec.clone() else {
         let output = Output::open(args.format)?;
         let mut subscription = subscribe(args).await?;
-        // Only a consumer has something to do before it dies.
+        // Only a consumer catches signals, since it must commit before it exits.
         let stop = match subscription.is_consumer() {
             true => enforced_stop_signal(copy::STOP_TIMEOUT)?,
             false => future::pending().boxed(),

@@ -69,7 +69,7 @@ impl Subscription {
         Ok(filled.context("cannot read on")??)
     }
 
-    /// Does nothing without a consumer. If it is cancelled, the commit may or may not have happened.
+    /// Does nothing without a consumer. If it is cancelled, the commit may have happened.
     pub(super) async fn commit_through(&self, offset: u64) -> anyhow::Result<()> {
         let Some(committer) = &self.committer else { return Ok(()) };
         await_agent(&self.timer, self.timeout, committer.commit_through(offset))

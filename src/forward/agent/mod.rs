@@ -46,7 +46,7 @@ impl<T: Transport, C: Clock> ToAgent<T, C> {
         }
     }
 
-    /// A checkpoint says nothing of another queue, so it is stored after this.
+    /// The prefix of a stored checkpoint, so that one for another target queue is ignored.
     fn label(&self) -> String {
         self.config.queue.as_ref().map_or_else(String::new, |queue| format!("{queue}/"))
     }
@@ -55,7 +55,7 @@ impl<T: Transport, C: Clock> ToAgent<T, C> {
         self.session.as_mut().ok_or_else(|| Failure::new(SendError::Closed))
     }
 
-    /// Turns to the session of the era that has `offset`, and gives its last number.
+    /// Switches to the session of the era that has `offset`, and returns its last stored number.
     async fn turn_to(&mut self, offset: u64, source: &Source) -> Result<u64, Failure> {
         let has_stopped =
             |it: &EraSession| matches!(it.sender.ending(), Some(SendError::Oversized { .. }));
@@ -78,18 +78,18 @@ impl<T: Transport, C: Clock> ToAgent<T, C> {
         EraSession::new(started, source, offset)
     }
 
-    /// Notes that the far agent has all before `end`, as of its last word on the present session.
+    /// Moves the checkpoint to `end`, with the history point of the present session's last ack.
     fn reached(&mut self, end: u64) -> Result<(), Failure> {
         self.checkpoint = self.session()?.sender.checkpoint().unwrap_or_default().with_seq_no(end);
         Ok(())
     }
 
-    /// Moves the checkpoint to the newest entry that the far agent has, if that is later. Entries
-    /// go in order, so the newest era that it knows tells. It asks down to the era of `floor`.
+    /// Moves the checkpoint up to the newest entry that the far agent has. It asks each era's
+    /// session, from the newest down to the era of `floor`, and stops at the first that is further.
     async fn find_far_end(&mut self, floor: u64, source: &Source) -> Result<(), Failure> {
         let (known, mut era_end) = (self.checkpoint.seq_no(), u64::MAX);
         for start in source.era_starts().rev() {
-            // In the queue that this is a copy of, the era may have gone on.
+            // If this queue is a copy, the original may have sent more of the era: ignore that.
             match self.turn_to(start, source).await?.min(era_end) {
                 end if end > known => return self.reached(end),
                 _ if start < floor.max(1) => break,
@@ -112,7 +112,7 @@ impl<T: Transport, C: Clock> Destination for ToAgent<T, C> {
         let stored = str::from_utf8(source.checkpoint()).ok();
         let stored = stored.and_then(|text| text.strip_prefix(&self.label())?.parse().ok());
         let stored: Checkpoint = stored.unwrap_or_default();
-        // An agent that gives no points cannot tell a loss from a session that has expired.
+        // Without a point in its history, a loss looks like an expired session, so start afresh.
         self.checkpoint = if stored.has_history() { stored } else { Checkpoint::default() };
         self.session = None;
         let acknowledged = self.checkpoint.seq_no();

@@ -1,7 +1,7 @@
 //! One connection, which never reconnects.
 //!
-//! A client that reconnects goes on with what it has buffered, past the messages that were lost, and
-//! does so even after it is dropped. Ending its runtime is the one way to be sure that it is silent.
+//! A client that reconnects sends what it has buffered, past the messages that were lost, even
+//! after it is dropped. Ending its runtime is the only way to be sure that it sends no more.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -1,4 +1,4 @@
-//! What it takes to get along with the link between a leaf node and its hub.
+//! Avoids dropping the link between a leaf node and its hub again and again.
 //!
 //! From version 2.11.16 on, a server drops that link when a message on it is above its own
 //! `max_payload`. The client is told nothing, and all the leaf's other clients lose the hub too.

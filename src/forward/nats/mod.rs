@@ -50,9 +50,9 @@ pub struct ToNats {
     last_acked: Option<(u64, Key)>,
     /// Where the last burst began, and when the stream that it went to was made.
     last_resume: Option<(Resume, String)>,
-    /// For reading back, by the leaf node's `max_payload`.
+    /// Delays reads after one has dropped a leaf node's link. Its key is the node's `max_payload`.
     reads: Holdoff,
-    /// For publishing, by the offset of the burst's first entry.
+    /// Delays a burst that has dropped that link. Its key is the burst's first offset.
     bursts: Holdoff,
 }
 
@@ -88,7 +88,7 @@ struct Publishing {
     newest_sequence: u64,
     /// It starts at one, so that nothing overtakes a record that keeps failing.
     window: usize,
-    /// It is told once the records that got through before it are settled.
+    /// A failure to return once the records acknowledged before it have been settled.
     failure: Option<Failure>,
 }
 
@@ -149,7 +149,7 @@ impl ToNats {
         if reading == Reading::LastBurstOnly {
             // A loss still shows if the sequence is free again, which takes no read.
             last_acked = last_acked.filter(|(sequence, _)| !stream.sequences.contains(sequence));
-            // It says nothing of a stream made anew, nor of the entries that a seek went back to.
+            // `last_resume` does not apply to a recreated stream, or after a seek back.
             since = (self.last_resume.as_ref())
                 .filter(|(resume, created)| {
                     *created == stream.created && resume.floor <= source.position()
@@ -302,7 +302,7 @@ impl Destination for ToNats {
     }
 }
 
-/// On a new connection.
+/// Opens a new connection, and finds the stream that captures the subject.
 async fn find_stream(
     config: &NatsConfig,
     source: &Source,

@@ -4,8 +4,8 @@
 //! retention policy and leaves no trace; unlike a direct get, no lagging replica answers it.
 //!
 //! The answer holds the payload in base64, so a message that crossed a leaf node's link may be too
-//! large to come back over it. Once that has happened, a consumer reads the headers instead, and the
-//! leader only confirms that there is no more.
+//! large to come back over it. Once that has happened, a consumer reads the headers instead, and
+//! the leader only confirms that there is no more.
 
 use std::ops::Range;
 use std::pin::pin;
@@ -56,7 +56,7 @@ pub(super) struct Stream {
     pub(super) sequences: Range<u64>,
     pub(super) max_message_bytes: Option<usize>,
     pub(super) client: Client,
-    /// The time, which tells it from an earlier stream of the same name.
+    /// When it was created, which tells it from an earlier stream of the same name.
     pub(super) created: String,
     pub(super) reads_headers_only: bool,
     /// It is not in the dialled server's cluster. A gateway looks the same.

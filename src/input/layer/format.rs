@@ -1,6 +1,6 @@
 //! Turns events into JSON, with `tracing-subscriber`'s formatter.
 //!
-//! A field's `Debug` impl may log or panic, so it runs under no lock and writes to no shared buffer.
+//! A field's `Debug` impl may log or panic, so it runs with no lock and no shared buffer.
 
 use std::sync::Arc;
 use std::{fmt, io};
@@ -18,7 +18,7 @@ use super::WhenFull;
 use super::pipe::Pipes;
 use crate::runtime::own::is_at_own_work;
 
-/// Room for a usual event.
+/// Enough bytes for a usual event.
 const LINE_CAPACITY: usize = 512;
 
 /// Ships events to an agent. A [`Builder`](super::Builder) makes one.

@@ -1,4 +1,4 @@
-//! Ends a wait for room that may be the very reason why there is none.
+//! Stops waiting for buffer space when the waiting thread may itself be blocking the session.
 
 use std::pin::pin;
 use std::sync::atomic::AtomicU64;
@@ -9,7 +9,7 @@ use crate::runtime::own::hosts_agent;
 use crate::runtime::park::wait_for;
 use crate::session::Sender;
 
-/// The limit of 3 s is counted in looks, so that a suspended process does not use it up.
+/// The limit of 3 s is counted in checks, so that a suspended process does not use it up.
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_LOOKS: u32 = 12;
 
@@ -17,7 +17,7 @@ const MAX_LOOKS: u32 = 12;
 pub(super) struct Patience {
     /// Odd while the session is being polled.
     polls: AtomicU64,
-    /// The standstill that has outlasted a wait, so that the events after it do not each wait.
+    /// The `standstill` value at which a wait last gave up, so that later events give up at once.
     hopeless: AtomicU64,
 }
 
@@ -51,7 +51,7 @@ impl Patience {
         }
     }
 
-    /// If this thread may be what holds things up: a mark above 0, which changes with progress.
+    /// `Some` if this thread may be blocking the session. The value is above 0, and shows progress.
     fn standstill(&self, sender: &Sender) -> Option<u64> {
         // A panic must get to end the program, and an agent cannot run on a thread that waits.
         if std::thread::panicking() || hosts_agent() {

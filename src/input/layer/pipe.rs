@@ -75,7 +75,7 @@ pub(super) struct Pipe {
 
 #[derive(Default)]
 struct Reports {
-    /// The drops that the reports so far add up to.
+    /// How many dropped events have been reported so far.
     told: u64,
     latest: Option<Receipt>,
 }

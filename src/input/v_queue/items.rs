@@ -62,7 +62,7 @@ impl<'a> Items<'a> {
         Ok(self.peeked.take_if(|item| item.place <= place))
     }
 
-    /// No problem in itself, as nothing shows whether those parts had unread records.
+    /// Mentions missing parts. That is no failure, as nothing shows that they had unread records.
     pub(super) fn note_missing_parts(&self) {
         for gap in self.files.gaps() {
             match (gap.start, gap.end - 1) {

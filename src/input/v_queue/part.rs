@@ -47,7 +47,7 @@ pub(super) enum Fault {
 }
 
 pub(super) struct Part {
-    /// The next item's.
+    /// Where the next item starts.
     pub(super) place: Place,
     frames: Option<Frames<File>>,
     decompressor: Option<Decompressor<'static>>,

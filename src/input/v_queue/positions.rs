@@ -34,7 +34,7 @@ pub(super) struct Carrier {
 
 pub(super) struct Carried {
     name: Name,
-    /// Its old position, if entries that were not imported kept it from there.
+    /// The offset that it should have, if unread entries that were not imported held it back.
     owed: Option<u64>,
 }
 

@@ -25,7 +25,7 @@ struct Comparison<'a, 'b> {
     unreadable: std::ops::Range<Place>,
 }
 
-/// Moves `source` past all that has been imported. `remembered` is the agent's word on that.
+/// Moves `source` past all that has been imported. `remembered` is the agent's `last_seq_no`.
 pub(super) async fn skip_imported(
     source: &mut Items<'_>,
     target: Reader,

@@ -1,4 +1,4 @@
-//! One queue's way to the agent.
+//! Imports one queue: its records, and then its consumers' positions.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,7 +24,7 @@ use crate::model::{Name, NewRecord};
 use crate::session::{NumberedSender, SendError, Session, SessionConfig, SessionState};
 use crate::wire::MAX_MESSAGE_BYTES;
 
-/// Several queues move at once.
+/// For each session. It is small because several queues are imported at once.
 const BYTE_BUDGET: usize = 4 << 20;
 
 pub(super) struct Transfer<'a> {
@@ -155,7 +155,7 @@ impl<'a> Transfer<'a> {
         Ok(files)
     }
 
-    /// Of the consumers that the target has now.
+    /// Asks the agent for the positions of the target queue's consumers.
     async fn ask_positions(&self) -> anyhow::Result<BTreeMap<String, u64>> {
         let status = loop {
             match self.run.client.status().await {

@@ -14,7 +14,7 @@ use crate::queue::{QueueError, Storage};
 use crate::runtime::{Lock, random_u64};
 use crate::wire::v1::Lease;
 
-/// The epoch of a cursor that was lost, which every lease fits.
+/// The epoch of a cursor whose file was lost. A lease of any epoch is accepted for it.
 const ANY_EPOCH: u64 = 0;
 /// The holder of the lease that all polls share. No stream has it.
 pub(crate) const SHARED: u64 = 0;
@@ -52,7 +52,7 @@ struct State {
     slot: Slot,
     /// `None` after a restart or a seek.
     holder: Option<u64>,
-    /// The holder's. A reconnect may come before the old call has ended.
+    /// How many streams the holder has open. A reconnect may come before the old call has ended.
     streams: usize,
     is_revoked: Arc<AtomicBool>,
     closed: bool,
@@ -111,7 +111,7 @@ impl Cursor {
         self.admit(&mut self.state.lock(), lease)
     }
 
-    /// Says whether the consumer stood where `update` expects it.
+    /// Stores `update` durably. Returns `false`, and changes nothing, if `only_from` differs.
     pub(crate) fn commit(
         &self,
         storage: &Storage,
@@ -131,7 +131,7 @@ impl Cursor {
                 (update.position, storage.clock.unix_micros());
         }
         if slot != state.slot {
-            // A stream that is away must not come back to a position that polls have moved.
+            // A poll's commit takes the lease, so that a disconnected stream cannot resume.
             state.holder = Some(lease.holder);
             drop(state);
             file.write(storage, &slot, Write::Next)?;
@@ -152,7 +152,7 @@ impl Cursor {
         self.check(lease)?;
         let slot = self.slot();
         let slot = Slot { delivered: slot.delivered.max(end), ..slot };
-        // Reading must go on while the disk takes nothing.
+        // The error is ignored, so that polls still work on a full or failing disk.
         let _ = file.write(storage, &slot, Write::NextUnsynced);
         self.state.lock().slot = slot;
         Ok(())

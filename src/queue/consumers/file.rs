@@ -23,11 +23,11 @@ pub(super) struct CursorFile {
 pub(super) enum Write {
     Both,
     Next,
-    /// The other block stays the one that a crash can rely on.
+    /// The next block, with no sync. The other block stays intact in case of a crash.
     NextUnsynced,
 }
 
-/// The consumer whose cursor a file is.
+/// The consumer that a file belongs to, if it is a cursor file.
 pub(crate) fn owner(file_name: &str) -> Option<Name> {
     Name::new(file_name.strip_suffix(".cursor")?).ok()
 }
@@ -48,7 +48,7 @@ pub(crate) fn read(storage: &Storage, path: &Path) -> Result<[Option<Slot>; 2], 
 }
 
 impl CursorFile {
-    /// `slots` is what the file has, which whatever is written next must outrank.
+    /// `slots` is the file's present content. The next write gets a higher generation than both.
     pub(super) fn new(path: PathBuf, slots: &[Option<Slot>; 2]) -> Self {
         let generation = newest(slots).map_or(0, |slot| slot.generation);
         Self { path, generation, next_block: 0, is_new: true }

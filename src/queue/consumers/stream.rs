@@ -28,7 +28,7 @@ pub struct Reader {
     max_record_size: u64,
     /// The offset of the next entry, which the committer checks against.
     position: Arc<AtomicU64>,
-    /// Once it is set, what has been read ahead is another stream's.
+    /// Set when the consumer is taken over, after which entries read ahead must not be yielded.
     is_revoked: Arc<AtomicBool>,
     end_at_open: u64,
     stop_at: u64,
@@ -183,7 +183,7 @@ impl Stream for Reader {
             if this.is_revoked.load(Relaxed) {
                 return this.fail(ReadError::TakenOver);
             }
-            // All but one entry in thousands take this way, so it builds nothing but its result.
+            // The fast path, for nearly every entry: the next row of the present page.
             if let Some(page) = &this.page
                 && let Some(row) = page.rows.get(this.next_row)
             {
@@ -261,7 +261,7 @@ impl Committer {
         self.commit_below(offset + 1, None).await
     }
 
-    /// The caller answers for having seen the entries.
+    /// Commits with no check that the stream has yielded the entries: the caller must ensure that.
     pub(crate) async fn commit_below(
         &self,
         position: u64,

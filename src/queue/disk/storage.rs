@@ -31,9 +31,9 @@ pub(crate) type DirLock = Arc<Vec<Box<dyn Send + Sync>>>;
 pub(crate) trait Neighbour: Send + Sync {
     /// Whether it has a segment that it could delete with no loss.
     fn has_committed_segment(&self) -> bool;
-    /// Has it delete such segments until the disk has `needed` bytes, and tell `asker` of each.
+    /// Asks it to delete such segments until the disk has `needed` bytes, waking `asker` each time.
     fn free_space_for(self: Arc<Self>, needed: u64, asker: Weak<dyn Neighbour>);
-    /// Has it look again at the room that it has.
+    /// Asks it to measure its free space again, and to admit waiting producers.
     fn look_for_room(self: Arc<Self>);
 }
 
@@ -87,7 +87,7 @@ impl Storage {
         async { result.await.unwrap_or(Err(QueueError::Closed)) }
     }
 
-    /// A disk that cannot say how full it is will say so when it is written to. This blocks.
+    /// The disk's free bytes. If that is unknown, only a failed write shows a full disk. It blocks.
     pub(crate) fn free_space(&self, dir: &Path) -> u64 {
         self.fs.free_space(dir).unwrap_or(u64::MAX)
     }

@@ -18,7 +18,7 @@ pub(crate) struct Era {
     pub(crate) first_offset: u64,
     /// Random.
     pub(crate) id: u64,
-    /// A hash of the id, for points. Producers see those, and must not learn forwarders' tickets.
+    /// A hash of the id, shown to producers. They must not see the id: tickets derive from it.
     public_id: u64,
 }
 

@@ -108,7 +108,7 @@ impl Header {
         self.stamp.first_offset + u64::from(self.count)
     }
 
-    /// The body that these bytes are, unless they are damaged.
+    /// Checks and decodes the frame's body. `None` if it is damaged.
     pub(crate) fn open(&self, salt: u64, body: Bytes) -> Option<Body> {
         let whole = body.len() == self.body_len as usize;
         if !whole || checksum(salt, self.stamp.position, &body) != self.body_crc {

@@ -31,7 +31,7 @@ pub(crate) struct Mark {
     pub(crate) is_finished: bool,
 }
 
-/// All that is kept of a token.
+/// The SHA-256 of a session's token. The token itself is never stored.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct TokenHash([u8; 32]);
 
@@ -40,7 +40,7 @@ pub(crate) struct Ledger {
     pub(crate) marks: BTreeMap<ProducerKey, Mark>,
     /// `false` for one that was deleted.
     pub(crate) consumers: BTreeMap<Name, bool>,
-    /// Ids by first offset.
+    /// Each era's id, by its first offset.
     pub(crate) eras: BTreeMap<u64, u64>,
 }
 

@@ -32,7 +32,7 @@ impl Scanner {
         Self { salt, position, window: Bytes::new(), window_start: 0 }
     }
 
-    /// The next valid header whose frame lies within them.
+    /// The next valid header whose frame lies within the synced bytes.
     pub(crate) fn next_header(&mut self, synced: Synced<'_>) -> io::Result<Option<Header>> {
         loop {
             let bytes = self.load(synced, self.position, self.position + HEADER_BYTES as u64)?;

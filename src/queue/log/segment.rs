@@ -32,7 +32,7 @@ pub(crate) enum Kind {
 pub(crate) struct Segment {
     pub(crate) name: SegmentName,
     pub(crate) path: PathBuf,
-    /// Offsets and positions of some frames, noted by whoever passes them. It is never stored.
+    /// An index in memory of some frames' offsets and positions, filled in as frames are passed.
     landmarks: Lock<Vec<(u64, u64)>>,
 }
 
@@ -87,7 +87,7 @@ impl Segment {
         Self { name, path: dir.join(name.file_name()), landmarks: Lock::default() }
     }
 
-    /// Only for frames that are durable.
+    /// May add a frame to the index. The frame must be durable.
     pub(crate) fn note(&self, frame: Stamp) {
         let mut landmarks = self.landmarks.lock();
         if frame.position >= landmarks.last().map_or(0, |last| last.1) + LANDMARK_SPACING {

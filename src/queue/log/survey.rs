@@ -67,7 +67,7 @@ fn without_torn_write(
     last.segment.forget_from(cut);
     let mut kept = Survey::of(storage, &last.segment, cut)?;
     if kept.end < cut {
-        // The hole begins as damage and ends torn. Its offsets cannot be told apart, so all are spent.
+        // The hole is part damage, part torn write. Treat all its offsets as used.
         kept.holes.push(Hole { bytes: kept.end..cut, offsets: torn.offsets.clone() });
         (kept.end, kept.end_offset, kept.ends_sealed) = (cut, torn.offsets.end, false);
     }

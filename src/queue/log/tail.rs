@@ -11,7 +11,7 @@ use crate::queue::error::Doing;
 use crate::queue::{BLOCK_BYTES, File, OpenMode, QueueError, Storage};
 use crate::runtime::random_u64;
 
-/// Overwriting blocks halves the time of a sync, so a small write lays zeros ahead of itself.
+/// A write this small also preallocates zeros, since overwriting blocks halves the time of a sync.
 pub(crate) const SMALL_WRITE_BYTES: usize = 32 << 10;
 const MAX_PREALLOCATION: u64 = 1 << 20;
 /// A large atomic append goes to the file in parts of about this size, before its one sync.
@@ -33,7 +33,7 @@ pub(crate) struct Log {
     debris: Option<Debris>,
 }
 
-/// What a failure may have left. Recovery would take it for truth, so it must go first.
+/// What a failed write may have left on disk. It is removed first, or recovery would accept it.
 enum Debris {
     AfterTheEnd,
     HalfMadeSegment(PathBuf),
@@ -90,7 +90,7 @@ impl Log {
         })
     }
 
-    /// Makes the frames durable. `spare` is how many more bytes may be taken ahead of need.
+    /// Makes the frames durable. It may preallocate up to `spare` more bytes.
     pub(crate) fn append(
         &mut self,
         frames: &[Body],

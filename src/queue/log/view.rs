@@ -116,7 +116,7 @@ impl View {
         }
     }
 
-    /// There must be a newer one.
+    /// Hides the oldest segment from readers. It must not be the only one.
     pub(crate) fn remove_oldest(&self) {
         self.state.lock().segments.pop_front();
     }

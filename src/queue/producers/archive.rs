@@ -25,7 +25,7 @@ pub(crate) struct Archive {
     dir: PathBuf,
     /// Oldest first.
     files: VecDeque<Arc<Segment>>,
-    /// In all files, with those that are replaced.
+    /// How many marks the files hold, counting those that a later file replaces.
     marks: usize,
 }
 

@@ -65,9 +65,9 @@ impl Marks {
             || self.finished > config.max_sessions / FINISHED_SHARE
     }
 
-    /// Those that have expired, and in a crowd the longest idle. It takes enough at once that the
-    /// cost of forgetting is spread over many new producers. Also says how many go early although
-    /// they may come back.
+    /// The producers that have expired and, if there are too many, the longest idle. It picks many
+    /// at once, since forgetting costs a snapshot. It also returns how many of them are forgotten
+    /// early, and may still come back.
     pub(crate) fn to_forget(
         &self,
         config: &QueueConfig,
@@ -127,7 +127,7 @@ impl Marks {
         Ok(Vec::new())
     }
 
-    /// For those that the newest snapshot has left out.
+    /// Drops the marks of producers that the newest snapshot has left out.
     pub(crate) fn forget(&mut self, keys: &BTreeSet<ProducerKey>) {
         for key in keys {
             self.recent.remove(key);

@@ -47,7 +47,7 @@ pub(crate) enum Requester {
     Caller(Option<ProducerKey>, oneshot::Sender<Result<Appended, QueueError>>),
 }
 
-/// Space in the queue and in memory for one batch. Whoever has it never waits again.
+/// Space in the queue and in memory for one batch, which can then be stored with no further wait.
 pub(crate) struct Reservation {
     _in_queue: Permit,
     in_memory: Permit,

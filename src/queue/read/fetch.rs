@@ -103,7 +103,7 @@ impl Next {
         memory.iter_mut().for_each(|memory| memory.shrink_to(memory_for(fetcher.bytes as u64)));
         let fetched = Fetched { pieces, end: fetcher.position, memory };
         fetcher.stop = u64::MAX;
-        // Whoever comes back for more is streaming, and gets the next fetch read ahead.
+        // A reader that asks a second time is streaming, so start its next fetch early.
         if fetcher.position < fetcher.shared.view.end() && !is_first {
             fetcher.memory = fetcher.request_memory();
             if fetcher.memory.as_ref().is_none_or(Permit::is_granted) {
@@ -250,7 +250,7 @@ impl Fetcher {
         self.pieces.push(v1::Piece { piece: Some(Piece::Run(run)) });
     }
 
-    /// The reader turns each of them into a gap.
+    /// Counts the run's oversized records. The reader turns each of them into a gap.
     fn report_oversized(&self, run: &v1::Run) -> u64 {
         let Ok(batch) = Batch::parse(run.batch.clone()) else { return 0 };
         let limit = self.shared.config.max_record_size;

@@ -1,4 +1,4 @@
-//! How much a queue may grow, and what goes when that is too little.
+//! How much a queue may grow, and which segments are deleted when it needs more space.
 
 pub(super) mod room;
 pub(super) mod warnings;

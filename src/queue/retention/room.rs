@@ -13,18 +13,18 @@ use crate::queue::{Condition, QueueError, Reservation, WhenFull};
 
 pub(crate) struct Retention {
     shared: Arc<Shared>,
-    /// This queue as its neighbours know it.
+    /// The handle by which other queues on the same disk reach this one.
     own: Weak<dyn Neighbour>,
-    /// What the size limit and the disk leave.
+    /// The bytes left under `max_size`, and on the disk above `min_free_space`.
     under_limit: u64,
     on_disk: u64,
     /// What the disk lacks of `min_free_space`.
     deficit: u64,
-    /// The request that could not be met. It outlives its producer until another is stored, so
-    /// that health stays true.
+    /// The size of the reservation that did not fit. It is kept after its producer leaves, until
+    /// another append is stored, so that the queue still reports being full.
     unmet: Option<u64>,
-    /// Files that must go before any segment does: one that readers no longer see, or the cursor
-    /// of a consumer that could not be made, which a restart would find behind the oldest record.
+    /// Files to remove before any further segment: a segment that readers no longer see, or the
+    /// file of a consumer whose creation failed, which a restart would bring back.
     garbage: BTreeSet<PathBuf>,
     tried: Tried,
 }
@@ -69,7 +69,7 @@ impl Retention {
     /// what was reserved for the round's appends.
     pub(crate) fn make_room(&mut self, journal: &mut Journal, filled: Vec<Reservation>) {
         self.remove_garbage();
-        // A quota shows in no figure of free space.
+        // Free space does not reflect a quota, so delete a segment when a write runs out of space.
         if journal.failure().is_some_and(QueueError::is_out_of_space)
             && !std::mem::replace(&mut self.tried.deleting_after_failure, true)
         {
@@ -80,7 +80,7 @@ impl Retention {
         self.shared.view.set_condition(failing.unwrap_or(condition));
     }
 
-    /// For a neighbour that is short of disk.
+    /// Deletes committed segments until the disk has `needed` bytes, for another queue on it.
     pub(crate) fn free_space_for(
         &mut self,
         journal: &mut Journal,
@@ -99,7 +99,7 @@ impl Retention {
         let mut unmet = self.unmet.take().filter(|_| filled.is_empty());
         loop {
             self.measure(journal);
-            // The queue has grown by what was reserved, so the room shrinks before that is released.
+            // Release the reservations only after measuring, or their bytes are granted twice.
             filled.clear();
             let waiting = room.first_request();
             let Some(request) = waiting.or(unmet.take()) else { return self.condition_ahead() };
@@ -173,7 +173,7 @@ impl Retention {
             return self.delete_oldest(journal, WhenFull::DropOldest);
         }
         let others_can = self.neighbours().any(|other| other.has_committed_segment());
-        // One of them may just have given up its last.
+        // Measure again: another queue may just have deleted its last committed segment.
         self.measure(journal);
         let Self { on_disk, deficit, .. } = *self;
         if needed <= on_disk {
@@ -197,7 +197,7 @@ impl Retention {
         self.shared.view.offsets().is_empty()
     }
 
-    /// Says whether a segment went.
+    /// Deletes the oldest segment if `policy` allows that, and returns whether it did.
     fn delete_oldest(&mut self, journal: &mut Journal, policy: WhenFull) -> bool {
         let Shared { cursors, view, dir, counters, .. } = &*self.shared;
         let (committed, (Listed { segment, .. }, offsets)) =
