@@ -61,7 +61,10 @@ pub(super) fn serve(
                 // Repeat its last commit, or an idle consumer could keep a full queue full.
                 subscription.commit_below(request.committed, None).await?;
             }
-            (first.eras, first.checkpoint) = (queue.eras().stored(), subscription.checkpoint());
+            if request.forwards {
+                first.eras = queue.eras().for_forwarder(&Name::new(&request.consumer)?);
+                first.checkpoint = subscription.checkpoint();
+            }
         }
 
         let live =

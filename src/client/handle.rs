@@ -88,6 +88,7 @@ impl Client {
         let request = v1::ReadRequest {
             queue: queue.clone(),
             consumer: consumer.clone(),
+            forwards: breaks == Breaks::Fail,
             ..Default::default()
         };
         let progress = Arc::<Lock<Progress>>::default();

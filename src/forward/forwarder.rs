@@ -28,6 +28,7 @@ const BATCH_BYTES: usize = 8 << 20;
 const COMMIT_INTERVAL: Duration = Duration::from_millis(50);
 const MAX_OWN_CHECKPOINT_BYTES: usize = 256;
 const _: () = assert!(MAX_OWN_CHECKPOINT_BYTES + size_of::<u32>() <= MAX_CHECKPOINT_BYTES);
+
 /// Forwards one queue to one destination.
 #[must_use = "a forwarder does nothing unless it is run"]
 #[derive(Debug)]
@@ -144,7 +145,7 @@ impl<D: Destination> Forwarder<D> {
         let checkpoint =
             checkpoint.slice_ref(checkpoint.strip_prefix(&self.tag()).unwrap_or_default());
         let (config, health) = (self.config.clone(), self.health.clone());
-        let source = Source::new((&reader, eras, checkpoint), config, health, unsent_from);
+        let source = Source::new((&reader, eras, checkpoint), config, health, unsent_from)?;
         let far = self.destination.open(&source).await?;
         if far.start > known_end() {
             Err(Failure::new(format_args!(
@@ -183,7 +184,10 @@ impl<D: Destination> Forwarder<D> {
                     Either::Right((failure, _)) => Err(failure)?,
                 }
             }
-            fill(&mut batch, &mut reader, known_end()).await?;
+            if let Err(cause) = fill(&mut batch, &mut reader, known_end()).await {
+                progress.commit().await?;
+                return Err(cause);
+            }
             let known = batch.partition_point(|entry| entry.offset() < far.start);
             progress.settle(&batch[..known], self.checkpoint()?);
             if let Some(Entry::Gap(gap)) = batch.get_mut(known) {
@@ -215,6 +219,8 @@ impl<D: Destination> Forwarder<D> {
                 Err(failure) if failure.kind() == FailureKind::Throttled => {
                     progress.commit().await?;
                     self.pause(&failure).await;
+                    // It moves nothing, and fails if the consumer was moved during the pause.
+                    progress.committer.commit_below(0, None).await?;
                     continue;
                 }
                 Err(failure) => Err(failure)?,
@@ -226,17 +232,27 @@ impl<D: Destination> Forwarder<D> {
                 )))?;
             }
             let (settled, rest) = entries.split_at(count);
+            let mut done = 0;
             for (&index, reason) in &rejected {
+                // Settled first, so that a letter that cannot be stored holds up only what follows.
+                self.count_forwarded(&settled[done..index], progress)?;
                 let record = settled[index].stored().ok_or_else(|| Failure::new(reason))?;
                 dead_letter::store(&self.upstream, &self.config, source, record, reason).await?;
                 self.health.0.lock().dead_lettered += 1;
+                progress.settle(&settled[index..=index], self.checkpoint()?);
+                done = index + 1;
             }
-            self.health.0.lock().forwarded += (count - rejected.len()) as u64;
-            progress.settle(settled, self.checkpoint()?);
+            self.count_forwarded(&settled[done..], progress)?;
             entries = rest;
             self.backoff.reset();
             self.health.resume();
         }
+        Ok(())
+    }
+
+    fn count_forwarded(&self, entries: &[Entry], progress: &mut Progress) -> Result<(), Failure> {
+        self.health.0.lock().forwarded += entries.len() as u64;
+        progress.settle(entries, self.checkpoint()?);
         Ok(())
     }
 

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use sha2::{Digest, Sha256};
 
 use super::{Failure, ForwardConfig, Health};
 use crate::model::Name;
-use crate::queue::{Eras, Reader};
+use crate::queue::{Reader, derive};
 use crate::session::Ticket;
+use crate::wire::v1;
 
 /// The queue and the forwarder that a [`Destination`](super::Destination) is opened for.
 ///
@@ -20,26 +20,39 @@ pub struct Source {
     position: u64,
     checkpoint: Bytes,
     health: Health,
-    eras: Eras,
-    /// One for each era.
-    identities: Arc<[String]>,
+    /// Rising from offset 0.
+    eras: Arc<[Era]>,
     queue_id: u64,
     in_doubt: bool,
+}
+
+struct Era {
+    first_offset: u64,
+    identity: String,
+    proof: u128,
 }
 
 impl Source {
     /// No offset from `unsent_from` on has ever been sent.
     pub(super) fn new(
-        (reader, eras, checkpoint): (&Reader, Eras, Bytes),
+        (reader, eras, checkpoint): (&Reader, Vec<v1::Era>, Bytes),
         config: ForwardConfig,
         health: Health,
         unsent_from: u64,
-    ) -> Self {
+    ) -> Result<Self, Failure> {
         let (queue_id, position) = (reader.queue_id(), reader.position());
-        let identity = |id| format!("{:032x}", derive("era", id, config.consumer.as_str()));
-        let identities = eras.all().iter().map(|era| identity(era.id)).collect();
+        let number = |bytes: &[u8]| bytes.try_into().ok().map(u128::from_be_bytes);
+        let parse = |era: &v1::Era| {
+            let identity = format!("{:032x}", number(&era.identity)?);
+            Some(Era { first_offset: era.first_offset, identity, proof: number(&era.proof)? })
+        };
+        let eras = eras.iter().map(parse).collect::<Option<Arc<[Era]>>>();
+        let eras = eras
+            .filter(|eras| eras.first().is_some_and(|era| era.first_offset == 0))
+            .filter(|eras| eras.is_sorted_by_key(|era| era.first_offset))
+            .ok_or_else(|| Failure::refused("the agent is too old to forward from"))?;
         let in_doubt = position < unsent_from;
-        Self { config, position, checkpoint, health, eras, identities, queue_id, in_doubt }
+        Ok(Self { config, position, checkpoint, health, eras, queue_id, in_doubt })
     }
 
     /// The first offset that was not committed when the destination was opened.
@@ -49,7 +62,7 @@ impl Source {
 
     /// The first offset of each era, rising from 0. [`Self::identity_at`] changes at these.
     pub fn era_starts(&self) -> impl DoubleEndedIterator<Item = u64> {
-        self.eras.all().iter().map(|era| era.first_offset)
+        self.eras.iter().map(|era| era.first_offset)
     }
 
     /// A ticket whose id is [`Self::identity_at`], for a session that carries that era's entries.
@@ -76,7 +89,7 @@ impl Source {
     /// that the queue is opened, for the records stored from then on. So a backup or a copy of the
     /// queue shares them only for the records that it shares.
     pub fn identity_at(&self, offset: u64) -> &str {
-        &self.identities[self.eras.index_at(offset)]
+        &self.era_at(offset).identity
     }
 
     /// Whether the far side may have an entry that the forwarder has not committed.
@@ -106,15 +119,12 @@ impl Source {
     }
 
     pub(super) fn proof_at(&self, offset: u64) -> u128 {
-        let era = self.eras.all()[self.eras.index_at(offset)];
-        derive("proof", era.id, self.config.consumer.as_str())
+        self.era_at(offset).proof
+    }
+
+    fn era_at(&self, offset: u64) -> &Era {
+        &self.eras[self.eras.partition_point(|era| era.first_offset <= offset) - 1]
     }
 }
 
 crate::model::opaque_debug!(Source);
-
-/// Destinations store these hashes, so the formula must never change.
-fn derive(purpose: &str, id: u64, consumer: &str) -> u128 {
-    let input = format!("ackline forward 1 {purpose} {id:016x} {consumer}");
-    bytes::Buf::get_u128(&mut Sha256::digest(input).as_slice())
-}

@@ -11,9 +11,10 @@ use crate::agent::Agent;
 use crate::client::{Breaks, Client, Endpoint};
 use crate::input::{QueueSink, RecordSink};
 use crate::model::{Name, NewRecord};
-use crate::queue::{Consumer, Eras, Queue, SeekTo};
+use crate::queue::{Consumer, Queue, SeekTo};
 use crate::runtime::{Clock, unless};
 use crate::session::{SendError, Session, SessionConfig, Ticket};
+use crate::wire::v1;
 
 #[derive(Clone, Debug)]
 pub(super) enum Upstream {
@@ -25,7 +26,7 @@ pub(super) enum Upstream {
 /// The forwarder's consumer, just opened.
 pub(super) struct Subscribed {
     pub(super) consumer: Consumer,
-    pub(super) eras: Eras,
+    pub(super) eras: Vec<v1::Era>,
     pub(super) checkpoint: Bytes,
     /// The queue, if it is in this process.
     pub(super) local: Option<Queue>,
@@ -57,21 +58,19 @@ impl Upstream {
                 // An agent that has restarted has a new era, so a broken stream is opened anew.
                 let opened = client.subscribe(&config.queue, &config.consumer, Breaks::Fail).await;
                 let (consumer, first) = opened.map_err(Failure::new)?;
-                let eras = Eras::from_stored(&first.eras);
-                let eras =
-                    eras.ok_or_else(|| Failure::refused("the agent is too old to forward from"))?;
-                return Ok(Subscribed {
-                    consumer,
-                    eras,
-                    checkpoint: first.checkpoint,
-                    local: None,
-                });
+                let v1::ReadResponse { eras, checkpoint, .. } = first;
+                return Ok(Subscribed { consumer, eras, checkpoint, local: None });
             }
         };
         let subscription = queue.subscribe(&config.consumer).await.map_err(Failure::new)?;
         let checkpoint = subscription.checkpoint();
         let consumer = subscription.into_consumer().map_err(Failure::new)?;
-        Ok(Subscribed { consumer, eras: queue.eras().clone(), checkpoint, local: Some(queue) })
+        Ok(Subscribed {
+            consumer,
+            eras: queue.eras().for_forwarder(&config.consumer),
+            checkpoint,
+            local: Some(queue),
+        })
     }
 
     pub(super) async fn seek(&self, config: &ForwardConfig, offset: u64) -> Result<u64, Failure> {

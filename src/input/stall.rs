@@ -22,7 +22,8 @@ pub(super) struct StallWatcher<'a> {
     past: Progress,
     seen: Progress,
     progress_at: Instant,
-    is_stalled: bool,
+    /// The cause of the stall that was last reported, until the agent is back.
+    reported: Option<String>,
 }
 
 /// One session at one moment.
@@ -43,7 +44,7 @@ struct Progress {
 impl<'a> StallWatcher<'a> {
     pub(super) fn new(target: &'a Target, noun: &'static str) -> Self {
         let (past, seen) = Default::default();
-        Self { target, noun, past, seen, progress_at: target.clock.now(), is_stalled: false }
+        Self { target, noun, past, seen, progress_at: target.clock.now(), reported: None }
     }
 
     #[cfg(feature = "files")]
@@ -53,11 +54,11 @@ impl<'a> StallWatcher<'a> {
 
     #[cfg(feature = "files")]
     pub(super) fn is_stalled(&self) -> bool {
-        self.is_stalled
+        self.reported.is_some()
     }
 
     /// Call it with a sample of each session, passing an ended one only once. Returns a message if
-    /// the agent has gone or come back. It fails if the agent refuses or the time is up.
+    /// the agent has gone or come back, or the cause has changed. It fails if the agent refuses or the time is up.
     pub(super) fn look(
         &mut self,
         samples: impl IntoIterator<Item = Sample>,
@@ -72,6 +73,10 @@ impl<'a> StallWatcher<'a> {
             match state {
                 SessionState::Ended => continue,
                 SessionState::Connected => is_connected = true,
+                // Each retry connects anew, which is no news.
+                SessionState::Connecting if self.reported.is_some() => {
+                    trouble = trouble.or(self.reported.clone())
+                }
                 SessionState::Connecting if now - self.progress_at > SLOW_CONNECT => {
                     trouble = Some("no answer yet".into());
                 }
@@ -104,13 +109,15 @@ impl<'a> StallWatcher<'a> {
                 records.unwrap_or_default()
             );
         }
-        let news = match (self.is_stalled, trouble) {
-            (false, Some(trouble)) => Some(format!("waiting for the agent at {agent}: {trouble}")),
-            (true, None) if is_connected => Some(format!("the agent at {agent} is back")),
+        Ok(match trouble {
+            Some(trouble) if self.reported.as_ref() != Some(&trouble) => {
+                Some(format!("waiting for the agent at {agent}: {}", self.reported.insert(trouble)))
+            }
+            None if is_connected => {
+                self.reported.take().map(|_| format!("the agent at {agent} is back"))
+            }
             _ => None,
-        };
-        self.is_stalled ^= news.is_some();
-        Ok(news)
+        })
     }
 }
 

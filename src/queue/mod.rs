@@ -60,7 +60,7 @@ pub(crate) use consumers::slot::MAX_CHECKPOINT_BYTES;
 pub(crate) use consumers::stream::{Commit, Pieces};
 pub(crate) use disk::storage::{AGENT_LOCK, DirLock};
 pub(crate) use gate::Permit;
-pub(crate) use log::era::Eras;
+pub(crate) use log::era::{Eras, derive};
 pub(crate) use log::ledger::TokenHash;
 pub(crate) use producer::{Known, Producer, SessionFacts};
 pub(crate) use producers::request::Reservation;

@@ -97,12 +97,13 @@ impl SendError {
     /// What sending the record again would do.
     pub fn retry(&self) -> Retry {
         match self {
-            Self::Closed | Self::Oversized { .. } | Self::Forked | Self::NoThread(_) => Retry::Safe,
+            Self::Closed | Self::Forked | Self::NoThread(_) => Retry::Safe,
             Self::Refused(_) => Retry::StillQueued,
             Self::Unconfirmed { .. } | Self::TicketConflict { .. } | Self::Diverged => {
                 Retry::MayDuplicate
             }
             Self::TooLarge { .. }
+            | Self::Oversized { .. }
             | Self::TooManyKeys(_)
             | Self::OutOfOrder { .. }
             | Self::Rejected { .. } => Retry::Futile,

@@ -8,6 +8,7 @@ use ackline::agent::{Task, supervise};
 use ackline::forward::{
     Delivery, Destination, Failure, ForwardConfig, Forwarder, Source, Standing, ToAgent,
 };
+use ackline::queue::SeekTo;
 use ackline::testing::{ManualClock, MemoryAgent};
 use ackline::{Client, Entry, Name, Queue, Record, Threads, async_trait};
 use futures::executor::{LocalPool, block_on};
@@ -154,6 +155,36 @@ fn a_failure_decides_how_long_it_pauses_and_whether_it_opens_again() {
             (1, opens)
         );
     }
+}
+
+#[test]
+fn a_seek_during_a_throttled_pause_is_obeyed() {
+    let (bench, table) = (&mut Bench::new(), Table::default());
+    let busy = Failure::throttled("busy").with_delay(Duration::from_secs(5));
+    table.0.lock().unwrap().failures.push_back(busy);
+    bench.append(&["1", "2"]);
+    let forwarder = Forwarder::new(&bench.near.agent(), config(), table.clone());
+    bench.pool.spawner().spawn(forwarder.run()).unwrap();
+    bench.pass_seconds(1);
+    let queue = bench.queue("q");
+    bench.pool.run_until(queue.seek_consumer(&config().consumer, SeekTo::Offset(1))).unwrap();
+    bench.pass_seconds(10);
+    assert_eq!(table.0.lock().unwrap().rows, BTreeMap::from([(1, 2)]));
+}
+
+#[test]
+fn a_dead_letter_that_cannot_be_stored_holds_up_only_what_follows_it() {
+    let (bench, table) = (&mut Bench::new(), Table::default());
+    bench.append(&["1", "2", "x", "3"]);
+    let config = ForwardConfig { dead_letter_queue: config().queue, ..config() };
+    let forwarder = Forwarder::new(&bench.near.agent(), config, table);
+    let health = forwarder.health();
+    bench.pool.spawner().spawn(forwarder.run()).unwrap();
+    bench.pass_seconds(10);
+    assert_eq!(
+        (bench.queue("q").status().consumers[0].position, health.status().forwarded),
+        (2, 2)
+    );
 }
 
 #[test]

@@ -208,3 +208,17 @@ fn the_summary_shows_how_far_a_consumer_has_read_on_the_agent() {
     assert!(import.wait().success(), "{}", import_log(&agent));
     assert_says(&import_log(&agent), "consumer c is at offset 6");
 }
+
+#[test]
+fn following_stops_with_an_error_when_the_agent_has_lost_what_was_imported() {
+    let (old, mut agent) = (Installation::with(&lines(0..5)), agent());
+    let mut import = old.spawn(&agent, &["--follow"]);
+    wait_until("the records", || {
+        run(&mut agent.command(&["read", "--queue", "q"]), b"").stdout.ends_with(b"00004\n")
+    });
+    agent.stop();
+    std::fs::remove_dir_all(agent.path("data")).unwrap();
+    agent.restart();
+    assert!(!import.wait().success());
+    assert_says(&import_log(&agent), "has lost records that it had acknowledged; run again");
+}

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use futures::channel::mpsc;
 use futures::future::{self, try_join};
 use futures::{FutureExt, StreamExt, select_biased};
@@ -173,8 +173,14 @@ impl<'a> Transfer<'a> {
         loop {
             self.run.tick().await;
             let (state, counters) = (sender.state(), sender.counters());
-            let is_ousted = matches!(sender.ending(), Some(SendError::TicketConflict { .. }));
-            ensure!(!is_ousted, "another import writes to the target");
+            match sender.ending() {
+                Some(SendError::TicketConflict { .. }) => {
+                    bail!("another import writes to the target")
+                }
+                Some(error @ SendError::Diverged) => bail!("{error}; run again"),
+                // Whoever feeds or flushes next is told of any other end.
+                _ => {}
+            }
             // Positions are carried over too, so it always waits for an agent that is away.
             let awaits_position = state != SessionState::Connected;
             let news = watcher.look([Sample { state, counters, awaits_position }])?;

@@ -125,7 +125,12 @@ impl Cursor {
             return Ok(false);
         }
         let mut slot = state.slot.clone();
-        slot.checkpoint = update.checkpoint.clone().unwrap_or(slot.checkpoint);
+        // A commit that arrives after a later one has an outdated checkpoint.
+        if let Some(checkpoint) =
+            update.checkpoint.as_ref().filter(|_| update.position >= slot.position)
+        {
+            slot.checkpoint = checkpoint.clone();
+        }
         if update.position > slot.position {
             (slot.position, slot.committed_at_micros) =
                 (update.position, storage.clock.unix_micros());

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use bytes::Buf;
+use bytes::{Buf, Bytes};
 use sha2::{Digest, Sha256};
 
-use crate::wire::{Point, stored};
+use crate::model::Name;
+use crate::wire::{Point, stored, v1};
 
 /// Beyond this, the oldest eras count as part of the next.
 const MAX_ERAS: usize = 1024;
@@ -46,19 +47,20 @@ impl Eras {
         Self(eras.into())
     }
 
-    /// The eras that an agent has named. `None` unless they begin at 0 and rise.
-    pub(crate) fn from_stored(eras: &[stored::Era]) -> Option<Self> {
-        let is_valid =
-            eras.first()?.first_offset == 0 && eras.is_sorted_by_key(|era| era.first_offset);
-        is_valid.then(|| Self(eras.iter().map(|era| Era::new(era.first_offset, era.id)).collect()))
+    /// The eras as the forwarder `consumer` knows them. These say nothing about another's.
+    pub(crate) fn for_forwarder(&self, consumer: &Name) -> Vec<v1::Era> {
+        let hash = |purpose, era: &Era| {
+            Bytes::copy_from_slice(&derive(purpose, era.id, consumer.as_str()).to_be_bytes())
+        };
+        let known = |era: &Era| v1::Era {
+            first_offset: era.first_offset,
+            identity: hash("era", era),
+            proof: hash("proof", era),
+        };
+        self.0.iter().map(known).collect()
     }
 
-    pub(crate) fn all(&self) -> &[Era] {
-        &self.0
-    }
-
-    /// Where in [`Self::all`] the era of `offset` is.
-    pub(crate) fn index_at(&self, offset: u64) -> usize {
+    fn index_at(&self, offset: u64) -> usize {
         self.0.partition_point(|era| era.first_offset <= offset) - 1
     }
 
@@ -86,6 +88,13 @@ impl Eras {
     }
 }
 
+/// A one-way hash of a queue's or an era's id. Destinations store these, so the formula must never
+/// change.
+pub(crate) fn derive(purpose: &str, id: u64, consumer: &str) -> u128 {
+    let input = format!("ackline forward 1 {purpose} {id:016x} {consumer}");
+    Sha256::digest(input).as_slice().get_u128()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -94,16 +103,26 @@ mod tests {
     fn an_era_without_records_is_replaced_and_one_that_is_logged_twice_is_one() {
         let logged = BTreeMap::from([(0, 7), (5, 7), (9, 8), (12, 9)]);
         let eras = Eras::new(&logged, Era::new(12, 10));
-        let id_at = |offset| eras.all()[eras.index_at(offset)].id;
+        let id_at = |offset| eras.0[eras.index_at(offset)].id;
         assert_eq!([0, 8, 9, 11, 12, u64::MAX].map(id_at), [7, 7, 8, 8, 10, 10]);
-        assert_eq!(eras.all().len(), 3);
+        assert_eq!(eras.0.len(), 3);
+    }
+
+    #[test]
+    fn a_forwarder_learns_nothing_that_another_uses() {
+        let eras = Eras::new(&BTreeMap::new(), Era::new(0, 7));
+        let [own, other] =
+            ["a", "b"].map(|name| eras.for_forwarder(&name.parse().unwrap()).remove(0));
+        assert!(
+            own.identity != other.identity && own.proof != other.proof && own.proof != own.identity
+        );
     }
 
     #[test]
     fn past_the_limit_the_oldest_offsets_join_a_later_era() {
         let logged = (0..MAX_ERAS as u64).map(|number| (number, number)).collect();
         let eras = Eras::new(&logged, Era::new(5000, 5000));
-        assert_eq!((eras.all().len(), eras.all()[eras.index_at(0)].id), (MAX_ERAS, 1));
+        assert_eq!((eras.0.len(), eras.0[eras.index_at(0)].id), (MAX_ERAS, 1));
         assert!(eras.include(Point { era: 0, end: 1 }) && !eras.include(Point { era: 0, end: 3 }));
     }
 }
