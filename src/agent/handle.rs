@@ -7,17 +7,21 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use super::calls::Calls;
-use super::forwarders::Forwarders;
 use super::leases::LiveLeases;
 use super::offers::Offers;
 use super::queues::{Opening, Queues};
+use super::registry::Registry;
 use super::responses::Readers;
 use super::{Access, AgentConfig, AgentError};
 use crate::model::Name;
+use crate::model::status::{ForwarderStatus, InputStatus};
 use crate::queue::{AGENT_LOCK, DirEntry, DirLock, Queue, QueueError, Storage};
 use crate::runtime::own::note_agent_here;
 use crate::runtime::{Clock, Lock, timeout};
 use crate::wire::MAX_MESSAGE_BYTES;
+
+/// The folder of the inputs' bookmarks. No queue has a dot in its name.
+const INPUT_STATE: &str = "inputs.state";
 
 /// How long a shutdown waits for clients to take their last answers.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
@@ -33,7 +37,8 @@ struct Inner {
     clock: Arc<dyn Clock>,
     access: Lock<Arc<Access>>,
     calls: Arc<Calls>,
-    forwarders: Forwarders,
+    forwarders: Registry<ForwarderStatus>,
+    inputs: Registry<InputStatus>,
     leases: LiveLeases,
     offers: Offers,
     readers: Arc<Readers>,
@@ -65,7 +70,8 @@ impl Agent {
             clock: Arc::new(clock),
             access,
             calls: Arc::default(),
-            forwarders: Forwarders::default(),
+            forwarders: Registry::default(),
+            inputs: Registry::default(),
             leases: LiveLeases::default(),
             offers: Offers::default(),
             readers: Arc::default(),
@@ -120,8 +126,17 @@ impl Agent {
         self.0.queues.unlock();
     }
 
-    pub(crate) fn forwarders(&self) -> &Forwarders {
+    pub(crate) fn forwarders(&self) -> &Registry<ForwarderStatus> {
         &self.0.forwarders
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn input_state_dir(&self) -> std::path::PathBuf {
+        self.config().data_directory.join(INPUT_STATE)
+    }
+
+    pub(crate) fn inputs(&self) -> &Registry<InputStatus> {
+        &self.0.inputs
     }
 
     pub(super) fn leases(&self) -> &LiveLeases {
@@ -178,7 +193,7 @@ fn claim(storage: &Storage, dir: &Path) -> Result<(DirLock, Vec<Name>), AgentErr
     let mut names = Vec::new();
     for entry in storage.list(dir)? {
         match Name::new(&entry.name) {
-            _ if entry.name == AGENT_LOCK => {}
+            _ if entry.name == AGENT_LOCK || entry.name == INPUT_STATE => {}
             Ok(name) if entry.len.is_none() => names.push(name),
             _ => tracing::warn!(path = ?dir.join(entry.name), "skipping what is not a queue"),
         }

@@ -1,5 +1,6 @@
 //! One `Session` call: admit it, hand its batches to the queue, and acknowledge them.
 
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,7 @@ use futures::{FutureExt, StreamExt, TryFutureExt};
 use super::admission::Applicant;
 use super::call::{check_size, small_request};
 use super::unread::{Responses, Watched};
-use super::{Agent, AgentError, Permission};
+use super::{Access, Agent, AgentError, Permission};
 use crate::model::{Code, Status};
 use crate::queue::{Producer, QueueError, Reservation};
 use crate::runtime::Alarm;
@@ -56,10 +57,15 @@ struct Intake {
     is_anonymous: bool,
 }
 
-pub(super) fn serve(agent: Agent, requests: Incoming) -> impl Stream<Item = Result<Bytes, Status>> {
+/// `access` decides who may write.
+pub(super) fn serve(
+    agent: Agent,
+    access: Arc<Access>,
+    requests: Incoming,
+) -> impl Stream<Item = Result<Bytes, Status>> {
     let calls = agent.calls().clone();
     async move {
-        let (intake, reply) = calls.unless_stopping(admit(agent, requests)).await?;
+        let (intake, reply) = calls.unless_stopping(admit(agent, &access, requests)).await?;
         let agent = intake.agent.clone();
         let acks = Watched::new(agent.storage(), agent.clock(), intake);
         Ok(stream::iter([Ok(respond(Response::Initialized(reply)))]).chain(acks))
@@ -68,12 +74,16 @@ pub(super) fn serve(agent: Agent, requests: Incoming) -> impl Stream<Item = Resu
     .try_flatten_stream()
 }
 
-async fn admit(agent: Agent, mut requests: Incoming) -> Result<(Intake, ua::Initialized), Status> {
+async fn admit(
+    agent: Agent,
+    access: &Access,
+    mut requests: Incoming,
+) -> Result<(Intake, ua::Initialized), Status> {
     let first = small_request(&mut requests, agent.max_message_size()).await?;
     let first = first.ok_or_else(|| Status::invalid("the call ended before Initialize"))?;
     let hello =
         Request::parse(&first).and_then(Request::into_initialize).map_err(Status::invalid)?;
-    agent.access().check(&hello.shared_secret_key, Permission::Write)?;
+    access.check(&hello.shared_secret_key, Permission::Write)?;
 
     let (seen, is_anonymous) = (hello.seen, hello.session_id.is_empty());
     let mut random = [0; 48];

@@ -8,7 +8,6 @@ mod calls;
 mod config;
 mod control;
 mod error;
-mod forwarders;
 mod handle;
 mod intake;
 mod leases;
@@ -16,6 +15,7 @@ mod offers;
 mod polling;
 mod queues;
 mod reading;
+mod registry;
 mod responses;
 mod service;
 mod status;
@@ -25,8 +25,9 @@ mod unread;
 pub use access::{Access, Denied, Permission, Principal};
 pub use config::AgentConfig;
 pub use error::AgentError;
-pub(crate) use forwarders::SharedStatus;
 pub use handle::Agent;
 #[doc(hidden)]
 pub use polling::Poller;
+#[cfg(feature = "cli")]
+pub(crate) use service::OwnInputs;
 pub use supervisor::{Task, supervise};

@@ -27,7 +27,12 @@ impl Agent {
             // Until its consumer is made, it has the whole queue before it.
             forwarder.lag = own.map_or(queue.next_offset - queue.first_offset, |own| own.lag);
         }
-        AgentStatus { version: env!("CARGO_PKG_VERSION").into(), queues, forwarders }
+        AgentStatus {
+            version: env!("CARGO_PKG_VERSION").into(),
+            queues,
+            forwarders,
+            inputs: self.inputs().list(),
+        }
     }
 
     /// Brings each queue's condition up to date with the disk's free space, for [`Self::status`].

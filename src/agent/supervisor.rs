@@ -34,7 +34,9 @@ pub async fn supervise(
         let work = move || drop(tell.send(wait(take).map_or(Ok(()), block_on)));
         match spawn(c"ackline-tasks", work) {
             Ok(()) => break (give, outcome),
-            Err(error) => tracing::warn!(%error, "cannot start a thread; forwarders wait"),
+            Err(error) => {
+                tracing::warn!(%error, "cannot start a thread; inputs and forwarders wait")
+            }
         }
         sleep_for(&clock, backoff.next_delay()).await;
     };

@@ -17,7 +17,7 @@ use futures::StreamExt;
 #[derive(clap::Args)]
 #[command(
     after_help = "Flags override the file. The shared secret is read from ACKLINE_SECRET, else from the file.\n\
-                        SIGTERM stops the agent. SIGHUP reloads its certificates, and the file's credentials and forwarders."
+                        SIGTERM stops the agent. SIGHUP reloads its certificates, and the file's credentials, inputs and forwarders."
 )]
 pub(super) struct Args {
     /// Where the queues are kept [default: ./ackline-data]

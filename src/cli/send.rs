@@ -1,17 +1,16 @@
 //! `ackline send`.
 
-use crate::wire::QUEUE_KEY;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use super::connect::Connect;
 use super::logging;
-use super::signals::ignore_hangups;
-use super::signals::stop_signal;
+use super::signals::{ignore_hangups, stop_signal};
 use super::terminal::Terminal;
-use crate::input::files::{self, FilesConfig};
+use crate::input::files::{self, Decoding, Encoding, FilesConfig, Format, Join};
 use crate::model::Name;
+use crate::wire::QUEUE_KEY;
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -27,12 +26,30 @@ pub(super) struct Args {
     /// Files, or quoted patterns such as '/var/log/*.log' [default: standard input]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
+    /// Leave out the files that match, such as '*-debug.log'. May be repeated
+    #[arg(long, value_name = "GLOB", requires = "files")]
+    exclude: Vec<PathBuf>,
+    /// Where else rotated files are moved to, such as '/archive/*'. May be repeated
+    #[arg(long, value_name = "GLOB", requires = "files")]
+    rotated: Vec<PathBuf>,
     /// The queue to send to [default: default]
     #[arg(long, value_name = "NAME")]
     queue: Option<Name>,
     /// Metadata for every record. May be repeated
     #[arg(long, value_name = "K=V", value_parser = parse_label)]
     meta: Vec<(String, String)>,
+    /// What the lines are: lines, or a container's log as cri or docker
+    #[arg(long, value_name = "FORMAT", default_value = "lines")]
+    format: Format,
+    /// Make one record of a stack trace and the line that reports it
+    #[arg(long, conflicts_with = "record_start")]
+    join_traces: bool,
+    /// Start a record at each line that matches, and add the other lines to it
+    #[arg(long, value_name = "REGEX", value_parser = Join::record_start)]
+    record_start: Option<Join>,
+    /// Convert to UTF-8 from this encoding, such as latin1, shift_jis or utf-16le
+    #[arg(long, value_name = "LABEL")]
+    encoding: Option<Encoding>,
     /// Give up after this long without progress, such as 5s or 2m [default: never]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     timeout: Option<Duration>,
@@ -56,12 +73,28 @@ pub(super) struct Args {
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     logging::for_command();
     let stop = stop_signal()?;
-    let Args { files, queue, meta, timeout, follow, from_end, again, state_dir, connect } = args;
+    let Args { files, queue, meta, timeout, follow, from_end, again, state_dir, connect, .. } =
+        args;
+    let join =
+        args.record_start.unwrap_or(if args.join_traces { Join::Traces } else { Join::Nothing });
+    let decoding = Decoding { format: args.format, join, encoding: args.encoding };
     // Scripts that rotate logs send SIGHUP, and rotations are noticed without it.
     let follows_files = follow && files.iter().any(|file| file.as_os_str() != "-");
     let _hangups = follows_files.then(ignore_hangups).transpose()?;
     let meta = meta.into_iter().collect();
-    let config = FilesConfig { files, queue, meta, follow, from_end, again, state_dir };
+    let (exclude, rotated) = (args.exclude, args.rotated);
+    let config = FilesConfig {
+        files,
+        exclude,
+        rotated,
+        queue,
+        meta,
+        decoding,
+        follow,
+        from_end,
+        again,
+        state_dir,
+    };
     let terminal = Terminal::new("{spinner} {msg}");
     let sent = connect.stack.block_on(files::send(
         config,

@@ -9,6 +9,7 @@ use bytesize::ByteSize;
 
 use super::connect::Connect;
 use super::logging;
+use crate::model::printable;
 use crate::model::status::AgentStatus;
 
 /// More would push the consumers off the screen.
@@ -39,8 +40,14 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 /// What is stuck comes last, where a terminal leaves it in view.
 fn report(status: &AgentStatus) -> String {
-    let sections =
-        [queues(status), sessions(status), consumers(status), forwarders(status), warnings(status)];
+    let sections = [
+        queues(status),
+        inputs(status),
+        sessions(status),
+        consumers(status),
+        forwarders(status),
+        warnings(status),
+    ];
     let sections: Vec<_> = sections.into_iter().filter(|section| !section.is_empty()).collect();
     if sections.is_empty() { "The agent has no queue yet.\n".into() } else { sections.join("\n") }
 }
@@ -58,6 +65,21 @@ fn queues(status: &AgentStatus) -> String {
         ]
     });
     table(["QUEUE", "STATE", ">RECORDS", ">NEXT OFFSET", ">SIZE", ">LIMIT", ">SESSIONS"], rows)
+}
+
+fn inputs(status: &AgentStatus) -> String {
+    let rows = status.inputs.iter().map(|input| {
+        [
+            input.queue.clone(),
+            input.source.clone(),
+            input.files.to_string(),
+            ByteSize(input.unsent_bytes).to_string(),
+            input.losses.to_string(),
+            input.unparsed.to_string(),
+            input.errors.to_string(),
+        ]
+    });
+    table(["QUEUE", "INPUT", ">FILES", ">UNSENT", ">LOSSES", ">UNPARSED", ">ERRORS"], rows)
 }
 
 fn sessions(status: &AgentStatus) -> String {
@@ -113,7 +135,13 @@ fn warnings(status: &AgentStatus) -> String {
         let (name, error) = (&forwarder.consumer, forwarder.last_error.as_ref()?);
         Some(format!("forwarder {name} of queue {} {state}: {error}", forwarder.queue))
     });
-    of_queues.chain(of_forwarders).map(|line| printable(&line) + "\n").collect()
+    let of_inputs = status.inputs.iter().flat_map(|input| {
+        let error = input.last_error.iter().map(|error| format!("last error: {error}"));
+        error
+            .chain(input.waiting.clone())
+            .map(|words| format!("input of queue {}: {words}", input.queue))
+    });
+    of_inputs.chain(of_queues).chain(of_forwarders).map(|line| printable(&line) + "\n").collect()
 }
 
 /// Empty if there are no rows. A heading that starts with `>` has its column on the right.
@@ -136,13 +164,6 @@ fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String
         cells.collect::<String>().trim_end().to_owned() + "\n"
     };
     lines.iter().map(layout).collect()
-}
-
-/// Session ids and errors are other people's text, which must not steer the terminal.
-fn printable(text: &str) -> String {
-    let escape =
-        |char: char| if char.is_control() { char.escape_debug().to_string() } else { char.into() };
-    text.chars().map(escape).collect()
 }
 
 /// The two largest units.

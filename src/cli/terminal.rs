@@ -9,6 +9,7 @@ use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use super::logging;
 use crate::input::Observer;
 use crate::input::stall::counted;
+use crate::model::printable;
 use crate::session::Tally;
 
 const BAR: &str = "{wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {msg}";
@@ -28,7 +29,7 @@ impl Terminal {
 
 impl Observer for Terminal {
     fn note(&self, text: fmt::Arguments<'_>) {
-        self.0.suspend(|| logging::say(text));
+        self.0.suspend(|| logging::say(printable(&text.to_string())));
     }
 
     fn result(&self, text: fmt::Arguments<'_>) -> io::Result<()> {

@@ -29,6 +29,7 @@ pub(super) struct ConfigFile {
     pub(super) bind_address: Option<Parsed<Address>>,
     pub(super) tls: super::tls::ServerOptions,
     pub(super) forward: Vec<super::forward::ForwardTable>,
+    pub(super) input: Vec<super::input::InputTable>,
     /// v-queue's files have it, and it has no effect there either.
     #[serde(rename = "default_batch_size")]
     _default_batch_size: Option<u64>,
@@ -71,13 +72,13 @@ impl ConfigFile {
         // The parser's own report quotes the line, which may hold a password.
         toml::from_str(&text).map_err(|error: toml::de::Error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            let has_single_brackets = text
-                .parse::<toml::Table>()
-                .is_ok_and(|file| file.get("forward").is_some_and(Value::is_table));
-            let cause = if has_single_brackets && error.message().contains("expected a sequence") {
-                "write [[forward]], with two brackets on each side".into()
-            } else {
-                without_values(error.message())
+            let file = text.parse::<toml::Table>().unwrap_or_default();
+            let has_single_brackets = |key: &&str| file.get(*key).is_some_and(Value::is_table);
+            let cause = match ["forward", "input"].into_iter().find(has_single_brackets) {
+                Some(key) if error.message().contains("expected a sequence") => {
+                    format!("write [[{key}]], with two brackets on each side")
+                }
+                _ => without_values(error.message()),
             };
             anyhow!("{}, line {}: {cause}", path.display(), before.split('\n').count())
         })

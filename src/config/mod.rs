@@ -3,6 +3,7 @@
 mod file;
 mod forward;
 mod http;
+mod input;
 mod server;
 mod stack;
 mod tls;

@@ -1,4 +1,4 @@
-//! Runs the agent that a file describes, with its listeners and forwarders.
+//! Runs the agent that a file describes, with its listeners, inputs and forwarders.
 
 use std::path::{Path, PathBuf};
 use std::pin::pin;
@@ -13,8 +13,10 @@ use tracing::level_filters::LevelFilter;
 
 use super::file::ConfigFile;
 use super::forward::forwarders;
+use super::input::Inputs;
 use super::{ServerOptions, Stack, http};
 use crate::agent::{Access, Agent, Task, supervise};
+use crate::input::files::FilesConfig;
 use crate::model::Secret;
 use crate::queue::Storage;
 use crate::runtime::{raise_descriptor_limit, sleep_for, timeout};
@@ -56,6 +58,20 @@ pub(crate) struct Server {
     http: Address,
     auth_is_off: bool,
     tls: Option<ServerTls>,
+}
+
+/// Replaces the forwarders and inputs that run.
+struct Successor {
+    inputs: Inputs,
+    sets: UnboundedSender<Vec<Task>>,
+}
+
+impl Successor {
+    fn start(&mut self, agent: &Agent, mut tasks: Vec<Task>, inputs: Vec<FilesConfig>) {
+        tasks.extend(self.inputs.tasks(agent, inputs));
+        // Nobody takes them if the agent is stopping.
+        drop(self.sets.unbounded_send(tasks));
+    }
 }
 
 impl Overrides {
@@ -127,7 +143,12 @@ impl Server {
         let agent = Agent::open_on(storage, config, clock.clone()).await?;
 
         let (reloaded, successors) = mpsc::unbounded();
-        drop(reloaded.unbounded_send(forwarders(&agent, &file.forward, stack)?));
+        let mut successor = Successor { inputs: Inputs::default(), sets: reloaded };
+        successor.start(
+            &agent,
+            forwarders(&agent, &file.forward, stack)?,
+            Inputs::check(&agent, &file.input)?,
+        );
         let sets = successors.take_until(agent.stopping());
         let forwarding =
             supervise(sets, clock.clone(), move |tasks| stack.block_on(tasks)).err_into();
@@ -142,7 +163,7 @@ impl Server {
 
         let mut side_jobs = pin!(try_join(api, forwarding).fuse());
         let mut listening = pin!(try_join_all(listeners).fuse());
-        let mut stopped = pin!(self.until_stopped(&agent, requests, &reloaded).fuse());
+        let mut stopped = pin!(self.until_stopped(&agent, requests, &mut successor).fuse());
         loop {
             select_biased! {
                 () = stopped => break,
@@ -164,12 +185,12 @@ impl Server {
         &self,
         agent: &Agent,
         mut requests: impl Stream<Item = Request> + Unpin,
-        reloaded: &UnboundedSender<Vec<Task>>,
+        successor: &mut Successor,
     ) {
         while let Some(Request::Reload) = requests.next().await {
-            match self.reload(agent, reloaded) {
+            match self.reload(agent, successor) {
                 Ok(()) => tracing::info!(
-                    "certificates, credentials and forwarders are reloaded; other settings take a restart"
+                    "certificates, credentials, inputs and forwarders are reloaded; other settings take a restart"
                 ),
                 Err(error) => tracing::error!("nothing is reloaded: {error:#}"),
             }
@@ -178,7 +199,7 @@ impl Server {
         agent.shutdown().await;
     }
 
-    fn reload(&self, agent: &Agent, reloaded: &UnboundedSender<Vec<Task>>) -> anyhow::Result<()> {
+    fn reload(&self, agent: &Agent, successor: &mut Successor) -> anyhow::Result<()> {
         let file = self.overrides.load_file()?;
         ensure!(
             self.overrides.turns_auth_off(&file) == self.auth_is_off,
@@ -192,12 +213,12 @@ impl Server {
         let files = self.overrides.tls.over(&file.tls)?;
         ensure!(files.is_some() == self.tls.is_some(), "turning TLS on or off takes a restart");
         let forwarders = forwarders(agent, &file.forward, self.stack)?;
+        let inputs = Inputs::check(agent, &file.input)?;
         if let Some((tls, files)) = self.tls.as_ref().zip(files) {
             tls.reload(&files)?;
         }
         agent.set_access(access);
-        // Nobody takes them if the agent is stopping.
-        drop(reloaded.unbounded_send(forwarders));
+        successor.start(agent, forwarders, inputs);
         Ok(())
     }
 

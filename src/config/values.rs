@@ -22,6 +22,10 @@ pub(super) struct Parsed<T>(pub(super) T);
 #[derive(Default)]
 pub(super) struct Addresses(pub(super) Vec<Address>);
 
+/// One path or pattern, or a list.
+#[derive(Default)]
+pub(super) struct Paths(pub(super) Vec<PathBuf>);
+
 /// A number of bytes, or text such as "64MiB".
 #[derive(Clone, Copy)]
 pub(super) struct Size(pub(super) u64);
@@ -79,18 +83,27 @@ impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
 
 impl<'de> Deserialize<'de> for Addresses {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        let values = match Value::deserialize(input)? {
-            Value::Array(values) => values,
-            value => vec![value],
-        };
-        let parse = |value: Value| Parsed::deserialize(value).map(|Parsed(address)| address);
-        values
-            .into_iter()
-            .map(parse)
-            .collect::<Result<_, _>>()
+        one_or_many(input, |value| Parsed::deserialize(value).map(|Parsed(address)| address))
             .map(Self)
-            .map_err(|error| D::Error::custom(error.message()))
     }
+}
+
+impl<'de> Deserialize<'de> for Paths {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        one_or_many(input, |value| path(value).map(Option::unwrap_or_default)).map(Self)
+    }
+}
+
+fn one_or_many<'de, D: Deserializer<'de>, T>(
+    input: D,
+    parse: impl Fn(Value) -> Result<T, toml::de::Error>,
+) -> Result<Vec<T>, D::Error> {
+    let values = match Value::deserialize(input)? {
+        Value::Array(values) => values,
+        value => vec![value],
+    };
+    let parsed = values.into_iter().map(parse).collect::<Result<_, _>>();
+    parsed.map_err(|error| D::Error::custom(error.message()))
 }
 
 impl<'de> Deserialize<'de> for Size {

@@ -1,150 +1,167 @@
-//! Cuts bytes into records as they arrive, and knows where in the input each one ends.
+//! Turns bytes into numbered records as they arrive.
+//!
+//! Delivery exactly once rests on three rules:
+//! - Records and seq_nos depend only on the bytes, the [`Resume`] and the flushes, not on the reads.
+//! - Seq_nos rise strictly, from one decoder to the next too.
+//! - A decoder that is made from [`Decoder::resume`] goes on as the old one would. All that it can
+//!   repeat is a line that did not parse, with its old seq_no.
+//!
+//! With plain lines, a seq_no is the position at which the record ends. With a container format it
+//! is 16 times the end of the last line that was read when the record was emitted, plus 0 to 14.
 
 use std::io;
 
-use super::{Charset, first_line};
+use super::assembler::{Assembler, SLOT_FLUSHED_JOINED, SLOT_FLUSHED_PIECES};
+use super::marks;
+use super::settings::{Decoding, Format, Join, SLOTS};
+use super::splitter::{Ending, Oddities, Splitter};
+use super::text::Charset;
 use crate::model::NewRecord;
 
-/// A longer line is sent in pieces. With its metadata, each fits the session's record limit.
-pub(crate) const MAX_LINE_BYTES: usize = 3_900_000;
-
-const PARTIAL: &[(&str, &str)] = &[("_partial", "true")];
-
 pub(crate) struct Decoder {
-    /// `text[taken..filled]` is yet to become records.
-    text: Vec<u8>,
-    taken: usize,
-    filled: usize,
-    /// For UTF-16, with the bytes as they were read.
-    decoder: Option<(encoding_rs::Decoder, Vec<u8>)>,
-    position: u64,
-    is_in_line: bool,
-    has_cut_line: bool,
+    splitter: Splitter,
+    /// `None` if each line is a record, which then needs no copy.
+    assembler: Option<Assembler>,
+}
+
+/// For each stream, where its first byte that is in no emitted record lies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Resume(pub(crate) [u64; 2]);
+
+/// What to emit although more input might add to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Flush {
+    #[default]
+    Nothing,
+    /// Records that are held for joining.
+    Joined,
+    /// Those, a container's pieces that lack their end, and an unfinished last line.
+    All,
 }
 
 pub(crate) struct Piece<'a> {
+    /// Only the container formats set its timestamp.
     pub(crate) record: NewRecord<'a>,
-    /// The position in the input after it, and after its line end.
-    pub(crate) end: u64,
+    pub(crate) seq_no: u64,
+}
+
+impl Resume {
+    pub(crate) fn at(position: u64) -> Self {
+        Self([position; 2])
+    }
+
+    pub(crate) fn start(self) -> u64 {
+        self.0[0].min(self.0[1])
+    }
+}
+
+impl Flush {
+    /// The flush, if any, that gave a container's record this number.
+    pub(crate) fn behind(seq_no: u64) -> Option<Self> {
+        match seq_no % SLOTS {
+            SLOT_FLUSHED_PIECES.. => Some(Self::All),
+            SLOT_FLUSHED_JOINED.. => Some(Self::Joined),
+            _ => None,
+        }
+    }
 }
 
 impl Decoder {
-    /// For input that begins at `position`, which is not within the BOM.
-    pub(crate) fn new(charset: Charset, position: u64, is_in_line: bool) -> Self {
-        let decoder = charset.decoder().map(|decoder| (decoder, Vec::new()));
-        let text = Vec::new();
-        Self { text, taken: 0, filled: 0, decoder, position, is_in_line, has_cut_line: false }
+    /// `is_in_line` tells that `resume.start()` is neither the start of the text nor after a line feed.
+    pub(crate) fn new(
+        decoding: &Decoding,
+        charset: Charset,
+        resume: Resume,
+        is_in_line: bool,
+    ) -> Self {
+        let is_plain = decoding.format == Format::Lines && matches!(decoding.join, Join::Nothing);
+        Self {
+            splitter: Splitter::new(charset, resume.start(), is_in_line),
+            assembler: (!is_plain).then(|| Assembler::new(decoding, resume.0)),
+        }
     }
 
-    /// Lets `read` add at most `room` bytes, and returns how many it did. None marks the end.
+    /// Where the next bytes must come from.
+    pub(crate) fn read_position(&self) -> u64 {
+        self.splitter.read_position()
+    }
+
+    /// Lets `read` add at most `room` bytes, and returns how many it did.
     pub(crate) fn fill(
         &mut self,
         room: usize,
         read: impl FnOnce(&mut [u8]) -> io::Result<usize>,
     ) -> io::Result<usize> {
-        if self.taken > 0 {
-            self.text.copy_within(self.taken..self.filled, 0);
-            self.filled -= std::mem::take(&mut self.taken);
-        }
-        let Some((decoder, raw)) = &mut self.decoder else {
-            let count = read(spare(&mut self.text, self.filled, room))?;
-            self.filled += count;
-            return Ok(count);
-        };
-        let count = read(spare(raw, 0, room))?;
-        let most = decoder.max_utf8_buffer_length(count).ok_or(io::ErrorKind::OutOfMemory)?;
-        let text = spare(&mut self.text, self.filled, most);
-        let (_, _, written, _) = decoder.decode_to_utf8(&raw[..count], text, count == 0);
-        self.filled += written;
-        Ok(count)
+        self.splitter.fill(room, read)
     }
 
-    /// With `is_all`, an unfinished last line counts too.
+    /// As if `len` NULs, 512 or more, had been filled. Only after `next` has returned `None`.
+    pub(crate) fn skip_hole(&mut self, len: u64) {
+        self.splitter.skip_hole(len);
+    }
+
+    /// `flush` takes effect after all the whole lines that have been filled.
     #[inline]
-    pub(crate) fn next(&mut self, is_all: bool) -> Option<Piece<'_>> {
-        let rest = &self.text[self.taken..self.filled];
-        let line = first_line(rest, MAX_LINE_BYTES, is_all)?;
-        self.taken += line.consumed;
-        self.position += match self.decoder {
-            None => line.consumed as u64,
-            Some(_) => utf16_bytes(&rest[..line.consumed]),
-        };
-        self.has_cut_line |= line.partial && !self.is_in_line;
-        self.is_in_line = line.partial;
-        let record = NewRecord::new(line.text);
-        Some(Piece {
-            record: if line.partial { partial(record) } else { record },
-            end: self.position,
-        })
+    pub(crate) fn next(&mut self, flush: Flush) -> Option<Piece<'_>> {
+        if let Some(assembler) = &mut self.assembler {
+            return assemble(&mut self.splitter, assembler, flush);
+        }
+        let line = self.splitter.next(flush == Flush::All)?;
+        let meta = marks::of_line(line.ending == Ending::Cut, line.is_continued);
+        let record = NewRecord { payload: self.splitter.text(&line), timestamp: None, meta };
+        Some(Piece { record, seq_no: line.end })
     }
 
-    /// Where the last piece ended.
-    pub(crate) fn position(&self) -> u64 {
-        self.position
+    /// Valid when `next` has returned `None`. After unwritten space it stays 512 bytes within that,
+    /// until the line that follows is emitted.
+    pub(crate) fn resume(&self) -> Resume {
+        let position = self.splitter.position();
+        self.assembler.as_ref().map_or(Resume::at(position), |it| Resume(it.starts(position)))
     }
 
-    /// Whether a line has been cut into pieces since the last call.
-    pub(crate) fn take_has_cut_line(&mut self) -> bool {
-        std::mem::take(&mut self.has_cut_line)
-    }
-}
-
-/// Marks a record as one whose line goes on.
-pub(crate) fn partial(record: NewRecord<'_>) -> NewRecord<'_> {
-    record.with_meta(PARTIAL)
-}
-
-fn spare(buffer: &mut Vec<u8>, from: usize, len: usize) -> &mut [u8] {
-    buffer.resize(buffer.len().max(from + len), 0);
-    &mut buffer[from..from + len]
-}
-
-/// The size that decoded text had. A lone surrogate has become U+FFFD, which is one unit too.
-fn utf16_bytes(utf8: &[u8]) -> u64 {
-    let units = |&byte: &u8| u64::from(byte & 0xC0 != 0x80) + u64::from(byte >= 0xF0);
-    2 * utf8.iter().map(units).sum::<u64>()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn split(input: &[u8], read_bytes: usize) -> Vec<(Vec<u8>, u64)> {
-        let charset = Charset::of(input);
-        let (mut decoder, mut pieces) = (Decoder::new(charset, charset.start, false), Vec::new());
-        let mut rest = &input[charset.start as usize..];
-        loop {
-            let count = decoder.fill(read_bytes, |to| io::Read::read(&mut rest, to)).unwrap();
-            while let Some(piece) = decoder.next(count == 0) {
-                pieces.push((piece.record.payload.into_owned(), piece.end));
-            }
-            if count == 0 {
-                return pieces;
-            }
+    /// The flush that would emit all that is held.
+    pub(crate) fn held(&self) -> Flush {
+        if self.splitter.holds_text()
+            || self.assembler.as_ref().is_some_and(Assembler::holds_pieces)
+        {
+            Flush::All
+        } else if self.holds_joined() {
+            Flush::Joined
+        } else {
+            Flush::Nothing
         }
     }
 
-    #[test]
-    fn records_and_positions_are_the_same_however_the_reads_fall() {
-        let input = b"\xEF\xBB\xBFa\r\n\0\0\0\n\xFF\xFE\r\n\nend";
-        let expected: [(&[u8], u64); 5] =
-            [(b"a", 6), (b"\0\0\0", 10), (b"\xFF\xFE", 14), (b"", 15), (b"end", 18)];
-        for read_bytes in 1..=input.len() {
-            assert_eq!(split(input, read_bytes), expected.map(|(text, end)| (text.to_vec(), end)));
-        }
+    pub(crate) fn holds_joined(&self) -> bool {
+        self.assembler.as_ref().is_some_and(Assembler::holds_joined)
     }
 
-    #[test]
-    fn utf16_positions_are_those_of_the_file() {
-        // U+0A0A holds the byte of a line feed twice, and 0xD800 is a lone surrogate.
-        let text = "\u{feff}ж\u{a0a}\r\n🙂\n".encode_utf16().chain([0xD800, 0x0A, 0x7A]);
-        let expected = [("ж\u{a0a}", 10), ("🙂", 16), ("\u{fffd}", 20), ("z", 22)];
-        for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
-            let input: Vec<u8> = text.clone().flat_map(to_bytes).collect();
-            for read_bytes in 1..=input.len() {
-                let expected = expected.map(|(text, end)| (text.as_bytes().to_vec(), end));
-                assert_eq!(split(&input, read_bytes), expected);
-            }
-        }
+    /// What it has met since the last call.
+    pub(crate) fn take_oddities(&mut self) -> Oddities {
+        let unparsed = self.assembler.as_mut().map_or(0, Assembler::take_unparsed);
+        Oddities { unparsed, ..self.splitter.take_oddities() }
     }
+}
+
+fn assemble(
+    splitter: &mut Splitter,
+    assembler: &mut Assembler,
+    flush: Flush,
+) -> Option<Piece<'static>> {
+    let piece = |(record, seq_no)| Piece { record, seq_no };
+    loop {
+        if let Some(ready) = assembler.pop() {
+            return Some(piece(ready));
+        }
+        let Some(line) = splitter.next(flush == Flush::All) else { break };
+        assembler.push(&line, &splitter.text(&line));
+    }
+    // Numbered by the last line, not the last byte: an unfinished line must still come after these.
+    if flush >= Flush::Joined {
+        assembler.flush_joined(splitter.position());
+    }
+    if flush == Flush::All {
+        assembler.flush_pieces(splitter.position());
+    }
+    assembler.pop().map(piece)
 }

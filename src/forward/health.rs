@@ -1,12 +1,14 @@
 //! How a forwarder is doing, for the log and for `status`.
 
 use super::Failure;
-use crate::agent::SharedStatus;
+use std::sync::Arc;
+
 use crate::model::status::ForwarderStatus;
+use crate::runtime::Lock;
 
 /// Shows how one [`Forwarder`](super::Forwarder) is doing, also while that runs.
 #[derive(Clone, Debug)]
-pub struct Health(pub(super) SharedStatus);
+pub struct Health(pub(super) Arc<Lock<ForwarderStatus>>);
 
 impl Health {
     /// Its `lag` is 0: only the agent's or the queue's own status knows that.

@@ -15,7 +15,9 @@ use prometheus_client::registry::Registry;
 use super::api::Api;
 use super::error::{ApiError, Reply};
 use super::request::aside;
-use crate::model::status::{AgentStatus, ConsumerStatus, ForwarderStatus, QueueState, QueueStatus};
+use crate::model::status::{
+    AgentStatus, ConsumerStatus, ForwarderStatus, InputStatus, QueueState, QueueStatus,
+};
 use crate::queue::QueueCounters;
 
 const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -55,6 +57,16 @@ const OF_FORWARDERS: [Metric<ForwarderStatus>; 5] = [
     ("forwarder_records", Counter, "Entries that the far side has acknowledged.", |forwarder| Some(forwarder.forwarded)),
     ("forwarder_dead_letters", Counter, "Records put in the dead-letter queue.", |forwarder| Some(forwarder.dead_lettered)),
     ("forwarder_errors", Counter, "Failures.", |forwarder| Some(forwarder.errors)),
+];
+
+#[rustfmt::skip]
+const OF_INPUTS: [Metric<InputStatus>; 6] = [
+    ("input_files", Gauge, "Logs that are followed.", |input| Some(input.files)),
+    ("input_unsent_bytes", Gauge, "Bytes that were seen and are not stored yet.", |input| Some(input.unsent_bytes)),
+    ("input_waiting_files", Gauge, "Files that cannot be finished yet, up to 100.", |input| Some(input.waiting.len() as u64)),
+    ("input_losses", Counter, "Losses stored as gaps.", |input| Some(input.losses)),
+    ("input_unparsed", Counter, "Lines that were not in the given format.", |input| Some(input.unparsed)),
+    ("input_errors", Counter, "Failures.", |input| Some(input.errors)),
 ];
 
 #[derive(Debug)]
@@ -99,6 +111,7 @@ impl Collector for Scrape {
             });
             family(encoder, (name, kind, help), samples)?;
         }
+        self.encode_inputs(encoder)?;
         self.encode_forwarders(encoder)
     }
 }
@@ -129,6 +142,20 @@ impl Scrape {
         Ok(())
     }
 
+    fn encode_inputs(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
+        let inputs = || {
+            self.status.inputs.iter().map(|it| (it, ("queue", &*it.queue), ("source", &*it.source)))
+        };
+        for (name, kind, help, figure) in OF_INPUTS {
+            let samples = inputs().map(|(input, queue, source)| ([queue, source], figure(input)));
+            family(encoder, (name, kind, help), samples)?;
+        }
+        let errors = inputs().filter_map(|(input, queue, source)| {
+            Some(([queue, source, ("error", shortened(input.last_error.as_ref()?))], Some(1)))
+        });
+        family(encoder, ("input_last_error", Gauge, "The last failure, as a label."), errors)
+    }
+
     fn encode_forwarders(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
         let forwarders = &self.status.forwarders;
         for (name, kind, help, figure) in OF_FORWARDERS {
@@ -138,12 +165,14 @@ impl Scrape {
             family(encoder, (name, kind, help), samples)?;
         }
         let errors = forwarders.iter().filter_map(|forwarder| {
-            let error = forwarder.last_error.as_deref()?;
-            let end = error.char_indices().nth(MAX_ERROR_CHARS).map_or(error.len(), |(at, _)| at);
-            Some((labels(forwarder, ("error", &error[..end])), Some(1)))
+            Some((labels(forwarder, ("error", shortened(forwarder.last_error.as_ref()?))), Some(1)))
         });
         family(encoder, ("forwarder_last_error", Gauge, "The last failure, as a label."), errors)
     }
+}
+
+fn shortened(error: &str) -> &str {
+    &error[..error.char_indices().nth(MAX_ERROR_CHARS).map_or(error.len(), |(at, _)| at)]
 }
 
 fn labels<'a>(forwarder: &'a ForwarderStatus, last: (&'a str, &'a str)) -> [(&'a str, &'a str); 3] {

@@ -17,7 +17,7 @@ use super::error::{ApiError, Reply, json};
 use super::hang_up::HangUp;
 use super::request::{Parameters, QueuePath, STALL_TIMEOUT, aside};
 use crate::agent::{Agent, AgentError, Principal};
-use crate::decode::{Charset, first_line};
+use crate::decode::{Charset, Encoding, first_line};
 use crate::model::{Loss, Name, NewRecord};
 use crate::queue::{Appended, Condition, Queue};
 use crate::runtime::{sleep_for, timeout, unless};
@@ -76,6 +76,7 @@ pub(super) async fn push(
     parameters.refuse_others()?;
     refuse_codings(&headers)?;
     let by_line = is_by_line(&headers);
+    let encoding = if by_line { encoding_of(&headers)? } else { None };
     let limit =
         api.agent.max_message_size().saturating_sub(NewRecord::new("").with_meta(meta).size());
     check_size(body.size_hint().lower().try_into().unwrap_or(usize::MAX), limit)?;
@@ -83,16 +84,19 @@ pub(super) async fn push(
     let queue = api.agent.create_queue(&name).await?;
     let body = unless(api.agent.stopping(), receive(&api, &name, body, limit)).await;
     let (mut body, _memory) = body.ok_or(AgentError::Stopping)??;
-    let charset = Charset::of(&body);
+    let charset = Charset::of(&body, encoding);
     if by_line && charset.needs_decoding() {
-        let advice =
-            "the body starts like UTF-16, and is not: send bytes as application/octet-stream";
+        let advice = if charset.start > 0 {
+            "the body starts like UTF-16, and is not: send bytes as application/octet-stream"
+        } else {
+            "the body is not valid in its charset: send bytes as application/octet-stream"
+        };
         body = aside(move || charset.decode(&body).ok_or_else(|| ApiError::invalid(advice)))
             .await?
             .into();
         check_size(body.len(), limit)?;
     }
-    let start = if by_line || is_loss { Charset::of(&body).start as usize } else { 0 };
+    let start = if by_line || is_loss { Charset::of(&body, None).start as usize } else { 0 };
     let has_content = !body.is_empty() || headers.contains_key(CONTENT_TYPE);
     let target = Target { agent: &api.agent, name: &name, queue: &queue, numbering, hang_up };
     let appended = if is_loss {
@@ -174,7 +178,7 @@ impl<'a> Iterator for Records<'a> {
     fn next(&mut self) -> Option<NewRecord<'a>> {
         let mut payload = self.rest.take()?;
         if self.by_line {
-            let line = first_line(payload, usize::MAX, true)?;
+            let line = first_line(payload)?;
             (self.rest, payload) = (Some(&payload[line.consumed..]), line.text);
         }
         Some(NewRecord::new(payload).with_meta(self.meta))
@@ -210,6 +214,15 @@ fn is_by_line(headers: &HeaderMap) -> bool {
     let given = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let media_type = given.split(';').next().unwrap_or_default().trim();
     LINE_TYPES.iter().any(|known| known.eq_ignore_ascii_case(media_type))
+}
+
+/// What the `charset` parameter of the content type names.
+fn encoding_of(headers: &HeaderMap) -> Result<Option<Encoding>, ApiError> {
+    let given = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let mut parameters = given.split(';').filter_map(|parameter| parameter.split_once('='));
+    let charset = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("charset"));
+    let encoding = charset.map(|(_, label)| label.trim().trim_matches('"').parse()).transpose();
+    encoding.map_err(|error| ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, error))
 }
 
 fn check_size(len: usize, limit: usize) -> Result<(), ApiError> {

@@ -12,3 +12,12 @@ macro_rules! opaque_debug {
 }
 
 pub(crate) use opaque_debug;
+
+/// Names of files, session ids and errors are other people's text, which must not steer a terminal
+/// or forge a line of a log.
+#[cfg(feature = "cli")]
+pub(crate) fn printable(text: &str) -> String {
+    let escape =
+        |char: char| if char.is_control() { char.escape_debug().to_string() } else { char.into() };
+    text.chars().map(escape).collect()
+}

@@ -12,6 +12,8 @@ mod secret;
 
 pub use call::{Code, Status};
 pub(crate) use debug::opaque_debug;
+#[cfg(feature = "cli")]
+pub(crate) use debug::printable;
 pub use entry::{Entry, Gap, GapCause};
 pub use name::{InvalidName, Name};
 pub(crate) use new_record::{GAP_CAUSE_KEY, GAP_KEY};

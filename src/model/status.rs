@@ -16,6 +16,8 @@ pub struct AgentStatus {
     pub queues: Vec<QueueStatus>,
     /// Its running forwarders.
     pub forwarders: Vec<ForwarderStatus>,
+    /// Its own inputs.
+    pub inputs: Vec<InputStatus>,
 }
 
 /// A queue. One that cannot be opened is `Failing`, with a warning and no figures.
@@ -114,6 +116,31 @@ pub struct ForwarderStatus {
     pub last_error: Option<String>,
     /// Whether that failure still stops it.
     pub paused: bool,
+}
+
+/// One of the agent's own inputs. Its counters start with the agent, and with each reload.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "http", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct InputStatus {
+    /// The queue that it writes to.
+    pub queue: String,
+    /// What it reads.
+    pub source: String,
+    /// How many logs it follows.
+    pub files: u64,
+    /// Bytes that it has seen and that are not stored yet.
+    pub unsent_bytes: u64,
+    /// Losses that it has stored as gaps.
+    pub losses: u64,
+    /// Lines that were not in the given format, and were stored as they are.
+    pub unparsed: u64,
+    /// Failures, those losses among them.
+    pub errors: u64,
+    /// The last of them, which stays after it has passed.
+    pub last_error: Option<String>,
+    /// A sentence for each of up to 100 files that cannot be finished yet.
+    pub waiting: Vec<String>,
 }
 
 impl QueueStatus {

@@ -37,6 +37,13 @@ impl Checkpoint {
         Self { seq_no, ..self }
     }
 
+    /// The era of its point, and how many entries the queue had then. A queue that has one point has
+    /// all the earlier ones of that era.
+    #[cfg(feature = "files")]
+    pub(crate) fn point(&self) -> (u64, u64) {
+        (self.point.era, self.point.end)
+    }
+
     /// Whether it can reveal a loss. It cannot if the agent reports no point in its history.
     pub fn has_history(&self) -> bool {
         self.point.end > 0

@@ -254,7 +254,7 @@ impl<T, C> Drop for Driver<T, C> {
 fn end(mailbox: &Mailbox, ending: Ending) {
     let records = mailbox.end(ending);
     if records > 0 {
-        tracing::warn!(records, "the session ended with records unconfirmed");
+        tracing::warn!(target: OUTAGE_TARGET, records, "the session ended with records unconfirmed");
     }
 }
 

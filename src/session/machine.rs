@@ -311,6 +311,7 @@ impl Machine {
     }
 
     fn initialized(&mut self, now: Instant, reply: ua::Initialized) {
+        self.counters.calls_diverged += u64::from(reply.diverged);
         let last = reply.last_seq_no;
         let same_id = reply.session_id == self.identity.id();
         let stranger = || Status::new(Code::AlreadyExists, "another producer writes under this id");

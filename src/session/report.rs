@@ -64,6 +64,9 @@ pub struct Counters {
     pub calls_made: u64,
     /// Calls that got `Initialized`.
     pub calls_initialized: u64,
+    /// Those whose agent lacked a part of the history that the session had seen, as after a restore.
+    /// What it lost may be of other sessions.
+    pub calls_diverged: u64,
     /// Calls that the watchdog cancelled.
     pub calls_closed_by_inactivity: u64,
     /// Calls that failed, for any reason.

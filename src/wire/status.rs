@@ -3,7 +3,8 @@
 use super::v1;
 use super::v1::queue_status::State;
 use crate::model::status::{
-    AgentStatus, ConsumerStatus, ForwarderStatus, QueueState, QueueStatus, SessionStatus,
+    AgentStatus, ConsumerStatus, ForwarderStatus, InputStatus, QueueState, QueueStatus,
+    SessionStatus,
 };
 
 /// Converts both ways: `fields` as they are, `lists` item by item, and `state` by its number.
@@ -26,7 +27,7 @@ macro_rules! mirror {
     };
 }
 
-mirror!(AgentStatus, fields: [version], lists: [queues, forwarders]);
+mirror!(AgentStatus, fields: [version], lists: [queues, forwarders, inputs]);
 mirror!(
     QueueStatus,
     fields: [name, warning, first_offset, next_offset, bytes, held_bytes, max_bytes, session_count],
@@ -38,6 +39,11 @@ mirror!(ConsumerStatus, fields: [name, position, lag, seconds_since_commit, hold
 mirror!(
     ForwarderStatus,
     fields: [queue, consumer, destination, lag, forwarded, dead_lettered, errors, last_error, paused],
+    lists: []
+);
+mirror!(
+    InputStatus,
+    fields: [queue, source, files, unsent_bytes, losses, unparsed, errors, last_error, waiting],
     lists: []
 );
 

@@ -44,6 +44,8 @@ fn text_is_split_into_the_same_lines_however_it_was_saved() {
     for (media_type, body) in [
         ("text/plain", "один\n\nb\n".into()),
         ("Text/Plain; charset=utf-8", "\u{feff}один\r\n\r\nb".into()),
+        ("text/plain; Charset=\"windows-1251\"", b"\xEE\xE4\xE8\xED\n\nb".into()),
+        ("text/plain;charset=utf-16le", utf16(u16::to_le_bytes)[2..].into()),
         ("application/x-ndjson", utf16(u16::to_le_bytes)),
         ("application/x-www-form-urlencoded", utf16(u16::to_be_bytes)),
     ] {
@@ -51,6 +53,13 @@ fn text_is_split_into_the_same_lines_however_it_was_saved() {
         server.with(&format!("Content-Type: {media_type}")).call("POST", "q/messages", &body).ok();
         assert_eq!(server.texts(9), ["один", "", "b"], "{media_type}");
     }
+}
+
+#[test]
+fn an_unknown_charset_is_refused() {
+    let server = Server::start();
+    let push = server.with("Content-Type: text/plain; charset=klingon");
+    assert_eq!(push.call("POST", "q/messages", b"a").status, 415);
 }
 
 #[test]

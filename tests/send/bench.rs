@@ -94,6 +94,11 @@ impl Bench {
         json.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
+    /// The payloads, with "gap" for a gap.
+    pub(crate) fn values(&self) -> Vec<String> {
+        self.records().iter().map(|it| it["value"].as_str().unwrap_or("gap").into()).collect()
+    }
+
     /// Waits for as much as is expected, which it then must be.
     #[track_caller]
     pub(crate) fn expect(&self, expected: &str) {
@@ -107,7 +112,6 @@ impl Bench {
         paths.filter(|path| path.extension().is_some_and(|ending| ending == "bookmark")).collect()
     }
 
-    /// An agent with no data knows as little as one whose sessions have expired.
     pub(crate) fn wipe_agent(&mut self) {
         self.agent.kill();
         fs::remove_dir_all(self.path("data")).unwrap();

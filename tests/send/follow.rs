@@ -17,7 +17,7 @@ fn new_files_and_lines_are_found_and_sigterm_stops_it_cleanly() {
         bench.wait_to_hear("no file matches logs/*; waiting");
         fs::create_dir(bench.path("logs")).unwrap();
         bench.write("logs/.hidden", "no\n");
-        bench.write("logs/a.1.gz", "no\n");
+        bench.write("logs/c.xz", b"\xFD7zXZ\0no\n");
         bench.write("logs/a", "1\n");
         bench.expect("1\n");
         bench.write("logs/b", "2\n");
@@ -27,7 +27,7 @@ fn new_files_and_lines_are_found_and_sigterm_stops_it_cleanly() {
         follower.signal(Signal::TERM);
         assert!(follower.wait().success());
         assert_eq!(bench.said().matches("is compressed").count(), 1);
-        assert_says(&bench.send(&["logs/*"]), "sent 0 new lines");
+        assert_says(&bench.send(&["logs/*", "--exclude", "*.xz"]), "sent 0 new lines");
     }
 }
 
@@ -56,7 +56,7 @@ fn it_outlasts_an_agent_that_restarts_while_the_file_rotates() {
     bench.append("app.log", "2\n");
     bench.remove("app.log");
     bench.write("app.log", "3\n");
-    wait_until("the new file to be seen", || bench.bookmarks().len() == 2);
+    bench.wait_to_hear("app.log is deleted, and takes up space until it is sent");
     bench.agent.restart();
     bench.expect("1\n2\n3\n");
     bench.wait_to_hear("is back");

@@ -37,7 +37,7 @@ fn a_new_file_in_a_reused_inode_is_read_from_its_start() {
 fn files_that_begin_alike_or_are_equal_are_all_sent() {
     let (bench, banner) = (Bench::new(), numbered("banner", 1000));
     let contents = [banner.clone(), banner.clone(), banner + "more\n"];
-    for (name, content) in ["app.log", "app.log.1", "app-2.log"].into_iter().zip(&contents) {
+    for (name, content) in ["app.log", "app-1.log", "app-2.log"].into_iter().zip(&contents) {
         bench.write(name, content);
         bench.send(&["app*"]);
     }

@@ -6,8 +6,11 @@ mod process;
 
 mod addresses;
 mod bench;
+mod containers;
 mod follow;
 mod identity;
+mod input;
+mod logrotate;
 mod patterns;
 mod resume;
 mod rotation;

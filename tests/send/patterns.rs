@@ -1,6 +1,8 @@
 //! What a pattern matches, and what gets in its way.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 
 use rustix::process::Signal;
@@ -70,4 +72,23 @@ fn sigterm_ends_a_start_that_is_stuck() {
     });
     stuck.signal(Signal::TERM);
     assert_eq!(stuck.wait().code(), Some(1));
+}
+
+#[test]
+fn odd_names_are_matched_and_excluded_ones_are_not() {
+    let bench = Bench::new();
+    fs::write(bench.path("").join(OsStr::from_bytes(b"caf\xE9.out")), "1\n").unwrap();
+    bench.write("debug.out", "no\n");
+    let _follower = bench.start(&["*.{out,txt}", "[db].log", "--exclude", "debug*", "--follow"]);
+    bench.expect("1\n");
+    bench.write("[db].log", "2\n");
+    bench.expect("1\n2\n");
+}
+
+#[test]
+fn an_empty_file_makes_the_queue() {
+    let bench = Bench::new();
+    bench.write("app.log", "");
+    bench.send(&["app.log"]);
+    assert_eq!(bench.agent.run(&["read"], ""), "");
 }

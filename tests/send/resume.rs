@@ -1,13 +1,13 @@
 //! Exactly once across runs.
 
 use std::fs;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::process::Stdio;
 
 use rustix::process::Signal;
 
 use crate::bench::{Bench, assert_says, numbered};
-use crate::process::{self, Running, TRANSPORTS, wait_until};
+use crate::process::{self, Running, TRANSPORTS};
 
 #[test]
 fn a_second_run_sends_only_what_is_new_and_says_so() {
@@ -71,28 +71,27 @@ fn killed_anywhere_it_stores_each_line_once() {
 
 #[test]
 fn after_the_agent_forgets_the_session_only_new_lines_are_sent() {
-    let mut bench = Bench::new();
+    let mut bench = Bench::with_config("session_retention = \"1ms\"");
     bench.write("app.log", "old\n");
     bench.send(&["app.log"]);
-    bench.wipe_agent();
+    bench.agent.restart();
     bench.append("app.log", "new\n");
-    assert!(!bench.send(&["app.log"]).contains("doubt"));
-    assert_eq!(bench.stored(), "new\n");
+    assert!(!bench.send(&["app.log"]).contains("warning"));
+    assert_eq!(bench.stored(), "old\nnew\n");
 }
 
 #[test]
-fn an_agent_that_does_not_know_the_file_is_reported_with_or_without_new_lines() {
+fn a_wiped_agent_gets_all_that_is_still_on_disk_and_a_gap_for_the_rest() {
     let mut bench = Bench::new();
-    bench.write("app.log", "a\n");
-    bench.send(&["app.log"]);
-    assert!(!bench.send(&["app.log"]).contains("warning"));
-    bench.wipe_agent();
-    for more in ["", "b\n"] {
-        bench.append("app.log", more);
-        assert_says(&bench.send(&["app.log"]), "this agent does not know");
+    for (old, line) in [("app.log.2", "a\n"), ("app.log.1", "b\n"), ("app.log", "c\n")] {
+        bench.write("app.log", line);
+        bench.send(&["app.log"]);
+        bench.rename("app.log", old);
     }
-    assert!(!bench.send(&["app.log", "--again"]).contains("warning"));
-    assert_eq!(bench.stored(), "b\na\nb\n");
+    bench.remove("app.log.2");
+    bench.wipe_agent();
+    assert_says(&bench.send_fails(&["app.log"]), "2 bytes from byte 0 on vanished");
+    assert_eq!(bench.values(), ["gap", "b", "c"]);
 }
 
 #[test]
@@ -105,25 +104,6 @@ fn bytes_that_were_never_to_be_sent_are_no_sign_of_a_wiped_agent() {
         assert!(!said.contains("warning"), "{more:?}: {said}");
     }
     assert_eq!(bench.stored(), "a\nb\n");
-}
-
-#[test]
-fn lines_that_a_forgetful_agent_may_have_are_reported_as_in_doubt() {
-    let mut bench = Bench::new();
-    bench.write("app.log", "one\n");
-    let follower = bench.start(&["app.log", "--follow"]);
-    let noted = |bench: &Bench, field: &str, at: u64| {
-        let text = bench.bookmarks().first().map(|path| fs::read_to_string(path).unwrap());
-        text.is_some_and(|text| text.contains(&format!("{field} {at:020}")))
-    };
-    wait_until("the ack to be noted", || noted(&bench, "acknowledged", 4));
-    bench.agent.kill();
-    bench.append("app.log", "two\n");
-    wait_until("the line to be offered", || noted(&bench, "offered", 8));
-    drop(follower);
-    bench.wipe_agent();
-    assert_says(&bench.send(&["app.log"]), "from byte 4 to 8 are in doubt");
-    assert_eq!(bench.stored(), "two\n");
 }
 
 #[test]
@@ -172,11 +152,24 @@ fn from_end_skips_the_past_but_not_what_came_between_runs() {
 #[test]
 fn a_last_line_that_is_finished_later_adds_only_what_it_gained() {
     let bench = Bench::new();
-    for (more, warns) in [("one", false), ("\r\n", false), ("tw", false), ("o\n\n", true)] {
+    for more in ["one", "\r\n", "tw", "o\n\n"] {
         bench.append("app.log", more);
-        assert_eq!(bench.send(&["app.log"]).contains("its rest is a new record"), warns);
+        bench.send(&["app.log"]);
     }
+    let marks = Vec::from_iter(bench.records().iter().map(|it| it["meta"]["_continued"] == "true"));
+    assert_eq!(marks, [false, false, true, false]);
     assert_eq!(bench.stored(), "one\ntw\no\n\n");
+}
+
+#[test]
+fn a_last_line_waits_for_the_next_run_while_its_writer_has_the_file_open() {
+    let bench = Bench::new();
+    let mut writer = bench.writer("app.log");
+    for part in ["GET /a 200\nGET /b 5", "03\n"] {
+        writer.write_all(part.as_bytes()).unwrap();
+        bench.send(&["app.log"]);
+    }
+    assert_eq!(bench.stored(), "GET /a 200\nGET /b 503\n");
 }
 
 #[test]
@@ -224,20 +217,20 @@ fn a_line_above_the_agents_limit_fails_alone() {
     bench.write("app.log", format!("a\n{}\nb\n", "x".repeat(100_000)));
     assert_says(&bench.send_fails(&["app.log"]), "too large");
     bench.send(&["app.log"]);
-    assert_eq!(bench.stored(), "a\nb\n");
+    assert_eq!(bench.values(), ["a", "gap", "b"]);
 }
 
 #[test]
 fn a_bad_name_sends_nothing() {
     let bench = Bench::new();
     bench.write("app.log", "a\n");
-    bench.write("old.gz", "b\n");
+    bench.write("old.xz", b"\xFD7zXZ\0b\n");
     for (name, words) in [
         ("ap.log", "cannot open ap.log"),
         ("*.txt", "no file matches *.txt"),
         ("[a", "no file and no pattern"),
         ("data", "is a directory"),
-        ("old.gz", "is compressed"),
+        ("old.xz", "is compressed"),
     ] {
         assert_says(&bench.send_fails(&["app.log", name]), words);
     }

@@ -189,13 +189,11 @@ fn a_file_that_vanished_unfinished_is_reported_once() {
     bench.append("app.log", "lost\n");
     bench.send_fails(&["app.log", "--timeout", "100ms"]);
     bench.agent.restart();
-    for words in ["vanished unfinished: at least 5 bytes", "vanished since the last run"] {
-        bench.write("next", "2\n");
-        bench.rename("next", "app.log");
-        assert_says(&bench.send(&["app.log"]), words);
-        assert!(!bench.send(&["app.log"]).contains("vanished"));
-    }
-    assert_eq!(bench.stored(), "1\n2\n2\n");
+    bench.write("next", "2\n");
+    bench.rename("next", "app.log");
+    assert_says(&bench.send_fails(&["app.log"]), "app.log: 5 bytes from byte 2 on vanished");
+    assert!(!bench.send(&["app.log"]).contains("vanished"));
+    assert_eq!(bench.values(), ["1", "gap", "2"]);
 }
 
 #[test]

@@ -68,44 +68,25 @@ fn an_empty_file_is_finished_from_a_dated_copy_also_under_a_follower() {
 }
 
 #[test]
-fn a_compressed_copy_is_warned_of_once() {
-    for before in ["", "a1\n"] {
-        let bench = sent_once(before);
-        bench.append("app.log", "a2\n");
-        bench.write("app.log.1.gz", "packed");
-        bench.write("app.log", "");
-        assert_says(&bench.send(&["app.log"]), "app.log.1.gz may be a rotation of");
-        assert!(!bench.send(&["app.log"]).contains("warning"));
-        assert_eq!(bench.stored(), before);
-    }
-}
-
-#[test]
-fn what_may_be_another_log_is_warned_of_and_not_sent() {
+fn what_may_be_another_log_is_named_and_not_sent() {
     for other in ["app-2.log", "app.2.log", "app-2031.log", "app-audit.log", "app.log.old"] {
         let bench = sent_once("1\n");
         bench.write(other, "SECRET\n");
         bench.rename("app.log", "app.log.1");
         bench.write("app.log", "2\n");
-        assert_says(&bench.send(&["app.log"]), &format!("{other} may be a rotation of"));
+        let said = bench.send(&["app.log"]);
+        assert_eq!(said.contains(&format!("{other} is not sent")), other.contains('2'), "{said}");
         assert_eq!(bench.stored(), "1\n2\n");
     }
 }
 
 #[test]
 fn a_log_with_the_same_header_is_no_copy() {
-    for (other, is_older) in [("app-audit.log", false), ("app-2.log", false), ("app.log.1", true)] {
-        let bench = Bench::new();
-        if is_older {
-            bench.write(other, "");
-            next_file_time(&bench);
-        }
-        bench.write("app.log", "id,name\n");
-        bench.send(&["app.log"]);
-        next_file_time(&bench);
+    for other in ["app-audit.log", "app-2.log"] {
+        let bench = sent_once("id,name\n");
         bench.write(other, "id,name\nSECRET\n");
         bench.write("app.log", "rewritten\n");
-        assert_says(&bench.send(&["app.log"]), &format!("{other} may be a rotation of"));
+        bench.send(&["app.log"]);
         assert_eq!(bench.stored(), "id,name\nrewritten\n");
     }
 }
@@ -113,7 +94,8 @@ fn a_log_with_the_same_header_is_no_copy() {
 #[test]
 fn the_file_that_is_taken_as_the_copy_is_named() {
     let bench = sent_once("1\n");
+    bench.append("app.log", "2\n");
     bench.copy("app.log", "app.log.1");
-    bench.write("app.log", "2\n");
-    assert_says(&bench.send(&["app.log"]), "app.log.1 is taken as its copy");
+    bench.write("app.log", "3\n");
+    assert_says(&bench.send(&["app.log"]), "app.log is finished from its copy");
 }

@@ -123,8 +123,8 @@ fn a_damaged_bookmark_replays_and_a_newer_one_is_refused() {
     bench.send(&["app.log"]);
     fs::write(&bench.bookmarks()[0], [0; 400]).unwrap();
     assert_says(&bench.send(&["app.log"]), "is damaged");
-    fs::write(&bench.bookmarks()[0], "ackline-bookmark 2\n").unwrap();
-    assert_says(&bench.send_fails(&["app.log"]), "format version 2");
+    fs::write(&bench.bookmarks()[0], "ackline-bookmark 3\n").unwrap();
+    assert_says(&bench.send_fails(&["app.log"]), "format version 3");
     assert_eq!(bench.stored(), "a\na\n");
 }
 
@@ -152,7 +152,7 @@ fn metadata_cannot_choose_the_queue() {
 }
 
 #[test]
-fn a_volume_that_comes_late_under_a_new_device_number_is_not_sent_again() {
+fn a_volume_that_comes_late_is_neither_lost_nor_sent_again() {
     for has_rotated in [false, true] {
         let bench = Bench::new();
         fs::create_dir(bench.path("volume")).unwrap();
@@ -165,11 +165,8 @@ fn a_volume_that_comes_late_under_a_new_device_number_is_not_sent_again() {
         bench.append("volume/app.log", "3\n");
         bench.rename("volume", "unmounted");
 
-        let path = &bench.bookmarks()[0];
-        let text = fs::read_to_string(path).unwrap().replace("\ndevice ", "\ndevice 9");
-        fs::write(path, sealed(text.splitn(3, '\n').last().unwrap())).unwrap();
         let _follower = bench.start(&["volume/app.log", "--follow"]);
-        bench.wait_to_hear("vanished");
+        bench.wait_to_hear("waiting for one");
         bench.rename("unmounted", "volume");
         bench.expect("1\n2\n3\n");
     }

@@ -1,5 +1,8 @@
 //! Files as they are really saved.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
 use crate::bench::{Bench, assert_says};
 use crate::process::{self, wait_until};
 
@@ -15,7 +18,7 @@ fn only_the_bom_and_line_ends_are_dropped() {
     // Its CR is the last byte of the first read.
     let first = vec![b'x'; READ_BYTES - 1];
     let lines: [&[u8]; 6] =
-        [&first, &[0; 5000], b"\xFF\xFE\xC3", b"", "\u{feff}a\rb".as_bytes(), b"end"];
+        [&first, &[0; 500], b"\xFF\xFE\xC3", b"", "\u{feff}a\rb".as_bytes(), b"end"];
     bench.write("app.log", ["\u{feff}".as_bytes(), &lines.join(&b"\r\n"[..])].concat());
     bench.send(&["app.log"]);
     assert!(bench.read(&[]) == [lines.join(&b'\n'), vec![b'\n']].concat());
@@ -65,4 +68,28 @@ fn a_line_of_100_mb_arrives_in_marked_pieces_with_flat_memory() {
     let marks: Vec<_> =
         json.lines().map(|record| record.contains(r#""_partial":"true""#)).collect();
     assert_eq!(marks, [true, false, false]);
+}
+
+#[test]
+fn unwritten_space_is_not_text() {
+    let bench = Bench::new();
+    let file = File::create(bench.path("app.log")).unwrap();
+    file.set_len(1 << 40).unwrap();
+    for (position, text) in [(100, "one\n"), (104, "two\n"), (1 << 36, "far\n")] {
+        file.write_all_at(text.as_bytes(), position).unwrap();
+        bench.send(&["app.log"]);
+    }
+    assert_eq!(bench.stored(), "one\ntwo\nfar\n");
+}
+
+#[test]
+fn a_named_encoding_is_converted_and_none_is_guessed() {
+    let (bench, wide) = (Bench::new(), utf16("été\r\nok\r\n", u16::to_le_bytes));
+    for (label, bytes) in [("latin1", &b"\xE9t\xE9\r\nok"[..]), ("utf-16le", &wide)] {
+        bench.write(label, bytes);
+        bench.send(&[label, "--encoding", label, "--queue", label]);
+        assert_eq!(bench.read(&["--queue", label]), "été\nok\n".as_bytes());
+    }
+    assert_eq!(bench.send(&["utf-16le"]).matches("--encoding").count(), 1);
+    assert_says(&bench.send_fails(&["latin1", "--encoding", "klingon"]), "not a known encoding");
 }

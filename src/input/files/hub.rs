@@ -12,10 +12,13 @@ use futures::channel::mpsc;
 use futures::future::BoxFuture;
 
 use super::FilesConfig;
-use crate::decode::{Decoder, MAX_LINE_BYTES};
-use crate::input::stall::Sample;
+use crate::decode::{Decoder, MAX_LINE_BYTES, Oddities};
+use crate::input::stall::{Sample, counted};
 use crate::input::{Observer, Target};
-use crate::session::{NumberedSender, SendError, Sender, Session, SessionConfig, Ticket};
+use crate::runtime::Clock;
+use crate::session::{
+    Checkpoint, NumberedSender, SendError, Sender, Session, SessionConfig, Ticket,
+};
 
 pub(super) const READ_BYTES: usize = 256 << 10;
 /// Sessions are closed only when all is acknowledged, so this is a mere courtesy to the agent.
@@ -24,11 +27,14 @@ pub(super) const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 pub(super) struct Hub {
     pub(super) target: Target,
     pub(super) observer: Arc<dyn Observer>,
-    config: SessionConfig,
+    pub(super) config: FilesConfig,
+    /// For the reading threads.
+    pub(super) clock: Arc<dyn Clock>,
     started: mpsc::UnboundedSender<Started>,
     is_stopping: AtomicBool,
     is_agent_away: AtomicBool,
     errors: AtomicU64,
+    unparsed: AtomicU64,
 }
 
 /// A session for the main thread to run.
@@ -45,27 +51,25 @@ pub(super) enum Probe {
 
 impl Hub {
     pub(super) fn new(
-        files: &FilesConfig,
+        config: FilesConfig,
         target: Target,
         observer: Arc<dyn Observer>,
+        clock: Arc<dyn Clock>,
     ) -> (Arc<Self>, mpsc::UnboundedReceiver<Started>) {
-        let (queue, meta, secret) =
-            (files.queue.clone(), files.meta.clone(), target.secret.clone());
-        let config = SessionConfig { queue, meta, secret, ..SessionConfig::default() };
-        let ((started, sessions), (is_stopping, is_agent_away, errors)) =
-            (mpsc::unbounded(), Default::default());
-        (
-            Arc::new(Self {
-                target,
-                observer,
-                config,
-                started,
-                is_stopping,
-                is_agent_away,
-                errors,
-            }),
-            sessions,
-        )
+        let (started, sessions) = mpsc::unbounded();
+        let (is_stopping, is_agent_away, errors, unparsed) = Default::default();
+        let hub = Self {
+            target,
+            observer,
+            config,
+            clock,
+            started,
+            is_stopping,
+            is_agent_away,
+            errors,
+            unparsed,
+        };
+        (Arc::new(hub), sessions)
     }
 
     pub(super) fn plain_session(&self, file: Option<&Path>) -> Sender {
@@ -78,12 +82,23 @@ impl Hub {
         sender
     }
 
-    pub(super) fn numbered_session(&self, file: &Path, ticket: Ticket) -> NumberedSender {
+    pub(super) fn numbered_session(
+        &self,
+        file: &Path,
+        ticket: Ticket,
+        checkpoint: Checkpoint,
+    ) -> NumberedSender {
         let (transport, config) = (self.target.transport.clone(), self.config_for(Some(file)));
         let (sender, session) =
-            Session::with_ticket(transport, self.target.clock.clone(), config, ticket);
+            Session::resume(transport, self.target.clock.clone(), config, ticket, checkpoint);
         self.start(Probe::Numbered(sender.clone()), session.boxed());
         sender
+    }
+
+    pub(super) fn new_ticket(&self) -> Ticket {
+        let mut bytes = [[0; 16]; 2];
+        self.clock.fill_random(bytes.as_flattened_mut());
+        Ticket::new(u128::from_le_bytes(bytes[0]), u128::from_le_bytes(bytes[1]))
     }
 
     pub(super) fn say(&self, message: impl Display) {
@@ -91,33 +106,48 @@ impl Hub {
     }
 
     pub(super) fn warn(&self, message: impl Display) {
-        self.say(format_args!("warning: {message}"));
+        self.observer.warning(format_args!("{message}"));
     }
 
     /// For an error that leaves the other inputs going.
     pub(super) fn complain(&self, message: impl Display) {
         self.errors.fetch_add(1, Relaxed);
-        self.say(format_args!("error: {message}"));
+        self.observer.error(format_args!("{message}"));
     }
 
-    pub(super) fn warn_of_long_line(&self, name: impl Display, decoder: &mut Decoder) {
-        if decoder.take_has_cut_line() {
+    /// For a loss that is on its way to the queue as a gap.
+    pub(super) fn complain_of_loss(&self, detail: &str) {
+        self.observer.loss();
+        self.complain(detail);
+    }
+
+    pub(super) fn note_oddities(&self, name: impl Display, decoder: &mut Decoder) {
+        let Oddities { has_cut_line, starts_with_nuls, unparsed } = decoder.take_oddities();
+        if has_cut_line {
             self.warn(format_args!(
                 "{name}: a line above {MAX_LINE_BYTES} bytes is sent in pieces, \
                  all but the last marked _partial=true"
             ));
         }
+        if starts_with_nuls {
+            self.warn(format_args!(
+                "{name}: its first line has NULs. If it is UTF-16, say so: --encoding utf-16le"
+            ));
+        }
+        if unparsed > 0 {
+            self.observer.unparsed(unparsed);
+            if self.unparsed.fetch_add(unparsed, Relaxed) == 0 {
+                self.warn(format_args!(
+                    "{name}: a line is not in the given format. Such lines are sent as they are"
+                ));
+            }
+        }
     }
 
-    /// Lines that are too large for the agent fail alone.
-    pub(super) fn excuse_rejected(
-        &self,
-        name: impl Display,
-        flushed: Result<(), SendError>,
-    ) -> Result<(), SendError> {
-        let Err(error @ SendError::Rejected { .. }) = flushed else { return flushed };
-        self.complain(format_args!("{name}: {error}; see its max_message_size"));
-        Ok(())
+    pub(super) fn sum_up(&self) {
+        if let count @ 1.. = self.unparsed.load(Relaxed) {
+            self.say(format_args!("{} did not parse", counted(count, "line")));
+        }
     }
 
     pub(super) fn errors(&self) -> u64 {
@@ -141,11 +171,15 @@ impl Hub {
     }
 
     fn config_for(&self, file: Option<&Path>) -> SessionConfig {
-        let mut config = self.config.clone();
+        let FilesConfig { queue, meta, decoding, .. } = &self.config;
+        let (queue, meta, secret) = (queue.clone(), meta.clone(), self.target.secret.clone());
+        let mut config = SessionConfig { queue, meta, secret, ..SessionConfig::default() };
         if let Some(file) = file {
             let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-            config.meta.entry("_host".into()).or_insert(host);
-            config.meta.entry("_file".into()).or_insert(file.to_string_lossy().into_owned());
+            let own = [("_host", host), ("_file", file.to_string_lossy().into_owned())];
+            for (key, value) in own.into_iter().chain(decoding.meta_of(file)) {
+                config.meta.entry(key.into()).or_insert(value);
+            }
         }
         config
     }
@@ -163,5 +197,18 @@ impl Probe {
             Self::Numbered(it) => (it.state(), it.counters(), it.last_acknowledged().is_none()),
         };
         Sample { state, counters, awaits_position }
+    }
+}
+
+/// Lines that are too large for the agent fail alone. Returns words for those, if there were any.
+pub(super) fn rejected(
+    name: impl Display,
+    flushed: Result<(), SendError>,
+) -> Result<Option<String>, SendError> {
+    match flushed {
+        Err(error @ SendError::Rejected { .. }) => {
+            Ok(Some(format!("{name}: {error}; see its max_message_size")))
+        }
+        flushed => flushed.map(|()| None),
     }
 }

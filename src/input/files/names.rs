@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 const MIN_TIMESTAMP_DIGITS: usize = 8;
 
 /// How a number or a date is added to a name. The rotations of one log share it.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Scheme {
     /// `app.1.log` or `worker-2`, as a log of its own could be named, and not `app.log.1`.
     pub(super) is_ambiguous: bool,
@@ -17,7 +17,17 @@ pub(super) struct Scheme {
 }
 
 impl Scheme {
-    pub(super) fn of(path: &Path, original: &Path) -> Option<Self> {
+    /// `app.log.tmp`, which logrotate's `renamecopy` makes on the way to `app.log.1`.
+    pub(super) const TEMPORARY: Self =
+        Self { is_ambiguous: false, is_dated: false, separators: Vec::new() };
+
+    /// As `of`, for a file that may be compressed or temporary.
+    pub(super) fn of_file(path: &Path, original: &Path) -> Option<Self> {
+        let is_temporary = bytes(path).strip_prefix(bytes(original)) == Some(b".tmp");
+        is_temporary.then_some(Self::TEMPORARY).or_else(|| Self::of(&unpacked(path), original))
+    }
+
+    fn of(path: &Path, original: &Path) -> Option<Self> {
         let appended = bytes(path).strip_prefix(bytes(original)).filter(|added| is_suffix(added));
         let inserted = || {
             let (stem, own_stem) = (original.with_extension(""), path.with_extension(""));
@@ -41,25 +51,19 @@ impl Scheme {
     }
 }
 
-/// The paths after which a file's rotations may be named: more than one if it has a link.
-pub(super) fn originals(name: &Path, place: &Path) -> Vec<PathBuf> {
-    let own_name = name.file_name().unwrap_or_default();
-    let mut all = vec![place.to_owned()];
-    if name.is_symlink() {
-        let directory = name.parent().and_then(|parent| parent.canonicalize().ok());
-        all.extend(directory.map(|directory| directory.join(own_name)));
-        // If that exists, the names after it are its own rotations.
-        all.extend(
-            split(place).map(|(path, _)| path).filter(|path| path.symlink_metadata().is_err()),
-        );
-    } else if place.file_name() != Some(own_name) {
-        all.push(place.with_file_name(own_name));
+/// The name without what a compressor adds, also while it works.
+pub(super) fn unpacked(path: &Path) -> PathBuf {
+    match path.extension().and_then(OsStr::to_str) {
+        Some("gz" | "zst" | "xz" | "bz2" | "lz4" | "zip" | "tmp") => {
+            unpacked(&path.with_extension(""))
+        }
+        _ => path.to_owned(),
     }
-    all
 }
 
 /// The log whose rotation a file seems to be, by its name alone. Otherwise the name itself.
 pub(super) fn family(path: &Path) -> PathBuf {
+    let path = &unpacked(path);
     let is_usual =
         |original: &PathBuf| Scheme::of(path, original).is_some_and(|way| way.is_usual());
     let original = split(path).map(|(original, _)| original).filter(is_usual);
@@ -72,18 +76,8 @@ pub(super) fn number(path: &Path) -> Option<u64> {
     str::from_utf8(digits).ok()?.parse().ok()
 }
 
-/// Whether it begins with the other's stem, as `app.log.old` and `app-audit.log` do.
-pub(super) fn is_named_after(path: &Path, original: &Path) -> bool {
-    let stem = original.with_extension("");
-    let rest = bytes(path).strip_prefix(bytes(&stem));
-    path != original
-        && rest.is_some_and(|rest| {
-            !rest.contains(&b'/') && rest.first().is_some_and(|byte| !byte.is_ascii_alphanumeric())
-        })
-}
-
 /// The name without its last number or date, and that.
-fn split(path: &Path) -> Option<(PathBuf, &[u8])> {
+pub(super) fn split(path: &Path) -> Option<(PathBuf, &[u8])> {
     let name = path.file_name()?.as_bytes();
     [name.len(), path.file_stem()?.len()].into_iter().find_map(|end| {
         let starts = || (1..end).filter(|&start| is_suffix(&name[start..end]));
@@ -119,6 +113,8 @@ mod tests {
             ("app.3.log", "app.log"),
             ("app-2030-01-01T10-00-00.000.log", "app.log"),
             ("app-2030-01-01.log.1", "app.log"),
+            ("0.log.20300101-000000.tmp", "0.log"),
+            ("app.log.2.gz", "app.log"),
             ("messages.1", "messages"),
             ("worker-2-20300101.log", "worker-2.log"),
             ("worker-8080.log", "worker-8080.log"),

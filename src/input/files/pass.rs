@@ -1,154 +1,190 @@
-//! One pass over a part of a file. Each line's seq_no is the position at which it ends.
+//! One pass over a part of a generation's text.
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::Arc;
 
+use super::content::Content;
+use super::dir::LogDir;
+use super::fingerprint::Fingerprint;
 use super::hub::{Hub, READ_BYTES};
-use super::identity::{Fingerprint, read_at};
-use crate::decode::{Charset, Decoder};
-use crate::input::RecordSink;
+use super::log::{Generation, Held};
+use super::pool::FileSession;
+use crate::decode::{Decoder, Decoding, Flush, Piece, Resume};
+use crate::model::Loss;
 use crate::runtime::yield_now;
-use crate::session::{NumberedSender, SendError};
+use crate::session::SendError;
 
 /// How far `--from-end` looks back for the start of an unfinished line.
 const LOOK_BACK_BYTES: u64 = 64 << 10;
+/// The decoder takes a run of this many NULs for unwritten space.
+const MIN_HOLE_BYTES: u64 = 512;
+/// The most that a request adds to one record with two keys.
+const ENCODING_BYTES: usize = 45 + 2 * 41;
 
 pub(super) struct Pass {
-    pub(super) name: PathBuf,
-    pub(super) file: Arc<File>,
+    name: PathBuf,
+    content: Content,
     /// It covers all that is read.
-    pub(super) fingerprint: Fingerprint,
-    pub(super) from: u64,
-    pub(super) extent: Extent,
-    /// Later passes of a run begin within a line only where this run has cut a long one.
-    pub(super) is_first: bool,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
-pub(super) struct Extent {
-    pub(super) until: u64,
-    /// Whether an unfinished last line is sent too.
-    pub(super) is_all: bool,
-}
-
-/// The agent has all before `reached`.
-pub(super) struct Passed {
-    pub(super) reached: u64,
-    pub(super) lines: u64,
-    pub(super) end: End,
+    fingerprint: Fingerprint,
+    until: u64,
+    flush: Flush,
+    /// What a flush adds to its numbers, so that they come after those of a part that is gone.
+    flush_shift: u64,
+    /// It has decoded the last record that the agent has.
+    pub(super) has_caught_up: bool,
+    /// These four say how far it has come.
+    pub(super) resume: Resume,
+    pub(super) reached: (u64, Flush),
+    pub(super) held: Held,
+    pub(super) records: u64,
 }
 
 pub(super) enum End {
-    Complete(Extent),
+    Complete,
+    Stopped,
     /// The file no longer holds what it did.
     Changed,
-    Stopped,
     Unreadable(io::Error),
 }
 
 impl Pass {
-    /// Cancelling it leaves some of the lines on their way.
-    pub(super) async fn run(
-        self,
-        mut sender: NumberedSender,
+    pub(super) fn new(
+        dir: &dyn LogDir,
+        generation: &Generation,
+        until: u64,
+        flush: Flush,
+    ) -> io::Result<Self> {
+        let Generation { fingerprint, resume, lost_until, scale, .. } = *generation;
+        let is_cut_short = scale > 1 && until == fingerprint.len;
+        let flush_shift = if is_cut_short { lost_until.saturating_sub(until) * scale } else { 0 };
+        let (name, content) = (generation.name.clone(), open(dir, generation)?);
+        let (reached, (has_caught_up, held, records)) =
+            ((resume.start(), Flush::Nothing), Default::default());
+        Ok(Self {
+            name,
+            content,
+            fingerprint,
+            until,
+            flush,
+            flush_shift,
+            has_caught_up,
+            resume,
+            reached,
+            held,
+            records,
+        })
+    }
+
+    /// Feeds the records that the session has not had, and does not flush it.
+    pub(super) async fn feed(
+        &mut self,
+        session: &mut FileSession,
         hub: &Hub,
-    ) -> Result<Passed, SendError> {
-        let received = sender.counters().received.records;
-        let (reached, end) = match self.begin() {
-            Ok((mut decoder, is_in_line)) => {
-                let end = self.feed(&mut decoder, is_in_line, &mut sender, hub).await?;
-                // Nothing is known to be read rightly until a piece of it has been checked.
-                let is_sure = matches!(end, End::Complete(_))
-                    || sender.counters().received.records > received;
-                (if is_sure { decoder.position() } else { self.from }, end)
-            }
-            Err(error) => (self.from, End::Unreadable(error)),
+    ) -> Result<End, SendError> {
+        let FileSession { sender, last_seq_no, .. } = session;
+        let limit = sender.max_request_size().await?.saturating_sub(ENCODING_BYTES);
+        let mut decoder = match self.begin(&hub.config.decoding) {
+            Ok(decoder) => decoder,
+            Err(error) => return Ok(End::Unreadable(error)),
         };
-        hub.excuse_rejected(self.name.display(), NumberedSender::flush(&sender).await)?;
-        Ok(Passed { reached, lines: sender.counters().received.records - received, end })
-    }
-
-    fn begin(&self) -> io::Result<(Decoder, bool)> {
-        let charset = charset_of(&self.file, self.extent.until)?;
-        let from = self.from.max(charset.start);
-        let is_in_line = !starts_line(&self.file, from)?;
-        Ok((Decoder::new(charset, from, is_in_line), is_in_line))
-    }
-
-    async fn feed<S: RecordSink>(
-        &self,
-        decoder: &mut Decoder,
-        mut is_in_line: bool,
-        sink: &mut S,
-        hub: &Hub,
-    ) -> Result<End, S::Error> {
-        let (Extent { until, is_all }, name) = (self.extent, self.name.display());
-        let mut position = decoder.position();
-        while position < until {
-            if hub.is_stopping() {
-                return Ok(End::Stopped);
-            }
-            let room = (until - position).min(READ_BYTES as u64) as usize;
-            let count = decoder.fill(room, |to| self.file.read_at(to, position));
-            // Checked after the read, so that nothing of a later content is sent under this ticket.
-            match count.and_then(|count| Ok((count, self.fingerprint.matches(&self.file)?))) {
-                Ok((0, _) | (_, false)) => return Ok(End::Changed),
-                Ok((count, true)) => position += count as u64,
+        while !hub.is_stopping() {
+            match self.read(&mut decoder) {
+                Ok(true) => {}
+                Ok(false) => return Ok(End::Changed),
                 Err(error) => return Ok(End::Unreadable(error)),
             }
-            let now = hub.target.clock.unix_micros();
-            while let Some(piece) = decoder.next(is_all && position == until) {
-                if std::mem::take(&mut is_in_line) {
-                    if piece.record.payload.is_empty() {
-                        // It is only the line end of a line that was sent without one.
+            let (is_last, now) = (decoder.read_position() >= self.until, hub.clock.unix_micros());
+            let flush = if is_last { self.flush } else { Flush::Nothing };
+            for (flush, shift) in [(Flush::Nothing, 0), (flush, self.flush_shift)] {
+                while let Some(Piece { mut record, seq_no }) = decoder.next(flush) {
+                    let seq_no = seq_no + shift;
+                    self.has_caught_up |= seq_no >= *last_seq_no;
+                    if seq_no <= *last_seq_no {
                         continue;
                     }
-                    if self.is_first {
-                        let from = self.from;
-                        hub.warn(format_args!(
-                        "{name}: a line was sent up to byte {from}, and its rest is a new record"
-                    ));
+                    (*last_seq_no, self.records) = (seq_no, self.records + 1);
+                    record.timestamp.get_or_insert(now);
+                    if record.size() <= limit {
+                        sender.feed(seq_no, record).await?;
+                        continue;
                     }
+                    let (name, size) = (self.name.display(), record.size());
+                    let detail = format!(
+                        "{name}: a line of {size} bytes is too large for the agent; see its max_message_size"
+                    );
+                    sender.feed(seq_no, &Loss::new(&detail)).await?;
+                    hub.complain_of_loss(&detail);
                 }
-                sink.feed(piece.end, piece.record.with_timestamp(now)).await?;
             }
-            hub.warn_of_long_line(&name, decoder);
+            hub.note_oddities(self.name.display(), &mut decoder);
+            self.held = Held { joined: decoder.holds_joined(), line: decoder.held() == Flush::All };
+            (self.resume, self.reached) =
+                (decoder.resume(), (decoder.read_position().min(self.until), flush));
+            if is_last {
+                return Ok(End::Complete);
+            }
             yield_now().await;
         }
-        Ok(End::Complete(self.extent))
+        Ok(End::Stopped)
+    }
+
+    fn begin(&self, decoding: &Decoding) -> io::Result<Decoder> {
+        let is_in_line = !starts_line(&self.content, decoding, self.resume.start())?;
+        Ok(Decoder::new(decoding, self.content.charset(decoding)?, self.resume, is_in_line))
+    }
+
+    /// Says whether the file still holds the generation.
+    fn read(&self, decoder: &mut Decoder) -> io::Result<bool> {
+        let position = decoder.read_position();
+        let left = self.until.saturating_sub(position);
+        let hole = self.content.hole_at(position).min(left);
+        if hole >= MIN_HOLE_BYTES {
+            decoder.skip_hole(hole);
+        } else if left > 0 {
+            let count = left.min(READ_BYTES as u64) as usize;
+            if decoder.fill(count, |to| self.content.read_at(to, position))? == 0 {
+                return Ok(false);
+            }
+        }
+        // After the read, so that nothing of a later text is sent under this ticket.
+        Ok(self.content.is_packed() || self.fingerprint.is_in(&self.content)?)
     }
 }
 
-pub(super) fn starts_line(file: &File, position: u64) -> io::Result<bool> {
-    let charset = charset_of(file, position)?;
+/// A generation's file, if it is still where the last survey found it.
+pub(super) fn open(dir: &dyn LogDir, generation: &Generation) -> io::Result<Content> {
+    let file = generation.run.file.as_ref().map(|open| open.0.clone());
+    let content = Content::new(file.map_or_else(|| dir.open(&generation.place), Ok)?)?;
+    let is_same = content.file.stat()?.id == generation.stat.id;
+    if is_same { Ok(content) } else { Err(io::ErrorKind::NotFound.into()) }
+}
+
+/// Whether a line ends at this position, or unwritten space does.
+pub(super) fn starts_line(
+    content: &Content,
+    decoding: &Decoding,
+    position: u64,
+) -> io::Result<bool> {
+    let charset = content.charset(decoding)?;
     let mut before = charset.line_feed().to_vec();
     let Some(at) = position.checked_sub(before.len() as u64).filter(|_| position > charset.start)
     else {
         return Ok(true);
     };
-    Ok(read_at(file, &mut before, at)? && before == charset.line_feed())
+    let is_whole = content.read_at(&mut before, at)? == before.len();
+    Ok(is_whole && (before == charset.line_feed() || before.iter().all(|&byte| byte == 0)))
 }
 
 /// The end of the last whole line, so that one that is being written arrives whole.
-pub(super) fn last_line_start(file: &File, len: u64) -> io::Result<u64> {
-    let line_feed = charset_of(file, len)?.line_feed();
+pub(super) fn last_line_start(content: &Content, decoding: &Decoding, len: u64) -> io::Result<u64> {
+    let line_feed = content.charset(decoding)?.line_feed();
     let end = len - len % line_feed.len() as u64;
     let start = end.saturating_sub(LOOK_BACK_BYTES);
     let mut tail = vec![0; (end - start) as usize];
-    read_at(file, &mut tail, start)?;
+    content.read_at(&mut tail, start)?;
     Ok(match tail.chunks(line_feed.len()).rposition(|unit| unit == line_feed) {
         Some(index) => start + ((index + 1) * line_feed.len()) as u64,
         None if start == 0 => 0,
         None => end,
     })
-}
-
-fn charset_of(file: &File, len: u64) -> io::Result<Charset> {
-    let mut first_bytes = [0; Charset::MAX_BOM_BYTES];
-    let count =
-        file.read_at(&mut first_bytes[..len.min(Charset::MAX_BOM_BYTES as u64) as usize], 0)?;
-    Ok(Charset::of(&first_bytes[..count]))
 }

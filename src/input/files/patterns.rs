@@ -1,147 +1,140 @@
-//! What the command line names: files, patterns and pipes.
+//! What the arguments name: files, patterns and pipes.
 
-use std::collections::{BTreeMap, HashSet};
-use std::ffi::OsStr;
-use std::fs::Metadata;
 use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{self, Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
-use glob::Pattern;
+use anyhow::{Context, anyhow, bail, ensure};
+use globset::{GlobBuilder, GlobMatcher};
 
-use super::hub::Hub;
-use super::identity::{Stat, open_without_waiting};
-use super::stream::Stream;
-use super::walk::{MATCHING, WILDCARDS, Walk};
+use super::content::Packing;
+use super::os::open_without_waiting;
 
-const COMPRESSED: [&str; 6] = ["gz", "zst", "xz", "bz2", "lz4", "zip"];
+const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
 
-/// One argument that stands for regular files. Its paths are absolute.
+/// One argument that stands for regular files.
 pub(super) struct FilePattern {
     given: PathBuf,
-    kind: Kind,
+    absolute: PathBuf,
+    pub(super) parts: Vec<Part>,
 }
 
-enum Kind {
-    Path(PathBuf),
-    Pattern(Pattern),
+/// What stands between two slashes.
+pub(super) enum Part {
+    Name(PathBuf),
+    /// It matches its own text too, as a file may be named `[db].log`.
+    Glob(GlobMatcher),
+    /// `**`.
+    AnyDepth,
 }
 
-pub(super) struct Found {
-    pub(super) name: PathBuf,
-    pub(super) stat: Stat,
-    /// The index of the source that matched it.
-    pub(super) source: usize,
-}
-
-pub(super) struct Scan {
-    /// The regular files that are there now, each once, in the order of the arguments.
-    pub(super) found: Vec<Found>,
-    /// The indexes of the sources that matched none.
-    pub(super) absent: Vec<usize>,
-    pub(super) errors: BTreeMap<PathBuf, io::Error>,
-}
-
-/// Sorts the arguments into what can be read again and what cannot.
-pub(super) fn sort(arguments: &[PathBuf]) -> anyhow::Result<(Vec<FilePattern>, Vec<Stream>)> {
-    let (mut sources, mut streams) = (Vec::new(), Vec::new());
+/// Sorts the arguments into what can be read again, and the paths of what cannot.
+pub(super) fn sort(arguments: &[PathBuf]) -> anyhow::Result<(Vec<FilePattern>, Vec<PathBuf>)> {
+    let (mut patterns, mut streams) = (Vec::new(), Vec::new());
     for given in arguments.iter().filter(|given| *given != Path::new("-")) {
         let failure = || format!("cannot open {}", given.display());
-        let absolute = path::absolute(given).with_context(failure)?;
-        let pattern = given.to_str().filter(|text| text.contains(WILDCARDS));
-        let kind = match (given.metadata(), pattern) {
-            (Err(_), Some(text)) => Kind::Pattern(absolute_pattern(text)?),
-            (Err(error), None) if error.kind() == ErrorKind::NotFound => Kind::Path(absolute),
-            (Err(error), None) => return Err(error).with_context(failure),
-            (Ok(found), _) if found.is_dir() => {
+        match given.metadata() {
+            Err(error) if error.kind() == ErrorKind::NotFound || has_wildcards(given) => {
+                patterns.push(FilePattern::new(given, true)?);
+            }
+            Err(error) => return Err(error).with_context(failure),
+            Ok(found) if found.is_dir() => {
                 let pattern = given.join("*.log");
                 bail!("{} is a directory: name its files, as in {pattern:?}", given.display())
             }
-            (Ok(found), _) if found.is_file() && has_positions(given).with_context(failure)? => {
-                let name = given.display();
-                ensure!(!is_compressed(given), "{name} is compressed: unpack it into a pipe");
-                Kind::Path(absolute)
+            Ok(found) if found.is_file() && has_positions(given).with_context(failure)? => {
+                let packing = open_without_waiting(given).and_then(|file| Packing::of(&file));
+                let is_readable = packing.with_context(failure)? != Packing::Other;
+                ensure!(
+                    is_readable,
+                    "{} is compressed, and not by gzip or zstd: unpack it into a pipe",
+                    given.display()
+                );
+                patterns.push(FilePattern::new(given, false)?);
             }
-            (Ok(_), _) => {
-                streams.push(Stream::open(&absolute).with_context(failure)?);
-                continue;
-            }
-        };
-        sources.push(FilePattern { given: given.clone(), kind });
-    }
-    if arguments.is_empty() || arguments.iter().any(|given| given == Path::new("-")) {
-        streams.push(Stream::standard_input()?);
-    }
-    Ok((sources, streams))
-}
-
-/// `None` if it was stopped, as files that it missed would pass for rotated.
-pub(super) fn scan(sources: &[FilePattern], hub: &Hub) -> Option<Scan> {
-    let (mut found, mut absent, mut ids) = (Vec::new(), Vec::new(), HashSet::new());
-    let mut walk = Walk::new(hub);
-    for (index, source) in sources.iter().enumerate() {
-        let names = match &source.kind {
-            Kind::Path(path) => vec![path.clone()],
-            Kind::Pattern(pattern) => walk.expand(pattern),
-        };
-        let mut has_match = false;
-        for name in names {
-            let Some(file) = walk.metadata(&name).filter(Metadata::is_file) else { continue };
-            let stat = Stat::from(&file);
-            has_match = true;
-            found.extend(ids.insert(stat.id).then_some(Found { name, stat, source: index }));
+            Ok(_) => streams.push(path::absolute(given).with_context(failure)?),
         }
-        absent.extend((!has_match).then_some(index));
     }
-    (!hub.is_stopping()).then_some(Scan { found, absent, errors: walk.errors })
-}
-
-pub(super) fn is_compressed(path: &Path) -> bool {
-    path.extension().is_some_and(|ending| COMPRESSED.iter().any(|known| ending == *known))
+    Ok((patterns, streams))
 }
 
 impl FilePattern {
+    pub(super) fn new(given: &Path, may_be_glob: bool) -> anyhow::Result<Self> {
+        let mut absolute =
+            path::absolute(given).with_context(|| format!("cannot open {}", given.display()))?;
+        if may_be_glob && absolute.ends_with("**") {
+            absolute.push("*");
+        }
+        // The working directory's own name is no pattern.
+        let base = if given.is_absolute() { 0 } else { std::env::current_dir()?.iter().count() };
+        let part = |(index, name): (usize, &std::ffi::OsStr)| match name.to_str() {
+            Some("**") if may_be_glob => Ok(Part::AnyDepth),
+            Some(text) if may_be_glob && index >= base && text.contains(WILDCARDS) => {
+                let glob =
+                    GlobBuilder::new(text).backslash_escape(false).empty_alternates(true).build();
+                let complaint = |error: globset::Error| {
+                    anyhow!("{} is no file and no pattern: {}", given.display(), error.kind())
+                };
+                Ok(Part::Glob(glob.map_err(complaint)?.compile_matcher()))
+            }
+            _ => Ok(Part::Name(name.into())),
+        };
+        let parts = absolute.iter().enumerate().map(part).collect::<anyhow::Result<_>>()?;
+        Ok(Self { given: given.into(), absolute, parts })
+    }
+
+    /// For `--exclude`, where a pattern with no slash is for a file's name in any directory.
+    pub(super) fn anywhere(given: &Path) -> anyhow::Result<Self> {
+        let is_bare = given.iter().count() == 1;
+        Self::new(&if is_bare { Path::new("/**").join(given) } else { given.into() }, true)
+    }
+
     pub(super) fn covers(&self, name: &Path) -> bool {
-        match &self.kind {
-            Kind::Path(path) => path == name,
-            Kind::Pattern(pattern) => pattern.matches_path_with(name, MATCHING),
-        }
+        covers(&self.parts, name.iter())
     }
 
-    pub(super) fn absolute(&self) -> &OsStr {
-        match &self.kind {
-            Kind::Path(path) => path.as_os_str(),
-            Kind::Pattern(pattern) => pattern.as_str().as_ref(),
-        }
+    pub(super) fn absolute(&self) -> &Path {
+        &self.absolute
     }
 
-    /// `None` for a pattern.
-    pub(super) fn path(&self) -> Option<&Path> {
-        match &self.kind {
-            Kind::Path(path) => Some(path),
-            Kind::Pattern(_) => None,
-        }
+    pub(super) fn is_path(&self) -> bool {
+        self.parts.iter().all(|part| matches!(part, Part::Name(_)))
     }
 
     pub(super) fn absence(&self) -> String {
-        let given = self.given.display();
-        match &self.kind {
-            Kind::Path(_) => format!("cannot open {given}: no such file"),
-            Kind::Pattern(_) => format!("no file matches {given}"),
+        match (self.is_path(), self.given.display()) {
+            (true, given) => format!("cannot open {given}: no such file"),
+            (false, given) => format!("no file matches {given}"),
         }
     }
 }
 
-fn absolute_pattern(text: &str) -> anyhow::Result<Pattern> {
-    let base = if text.starts_with('/') { PathBuf::new() } else { std::env::current_dir()? };
-    let whole = Path::new(&Pattern::escape(&base.to_string_lossy())).join(text);
-    let mut whole: PathBuf = whole.components().collect();
-    if whole.ends_with("**") {
-        whole.push("*");
+impl Part {
+    /// As in a shell, only a leading dot matches one.
+    pub(super) fn matches(&self, name: &std::ffi::OsStr) -> bool {
+        let is_hidden = name.as_bytes().starts_with(b".");
+        match self {
+            Self::Name(own) => own == name,
+            Self::Glob(glob) => {
+                let text = glob.glob().glob();
+                name == text || (!is_hidden || text.starts_with('.')) && glob.is_match(name)
+            }
+            Self::AnyDepth => !is_hidden,
+        }
     }
-    Pattern::new(&whole.to_string_lossy())
-        .map_err(|error| anyhow::anyhow!("{text} is no file and no pattern: {}", error.msg))
+}
+
+fn covers(parts: &[Part], mut names: path::Iter<'_>) -> bool {
+    let Some((part, rest)) = parts.split_first() else { return names.next().is_none() };
+    let is_any_depth = matches!(part, Part::AnyDepth);
+    is_any_depth && covers(rest, names.clone())
+        || names.next().is_some_and(|name| is_any_depth || part.matches(name))
+            && covers(if is_any_depth { parts } else { rest }, names)
+}
+
+fn has_wildcards(path: &Path) -> bool {
+    path.to_string_lossy().contains(WILDCARDS)
 }
 
 /// False for the files of `/proc`, which have content but no length, and for one with no name.

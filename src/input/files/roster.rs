@@ -1,227 +1,428 @@
-//! The files that are being sent, and the surveys that keep up with them.
+//! All the logs, and when to look at each. It keeps them up to date with the files, and stores them.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::io;
-use std::path::PathBuf;
-use std::time::{Duration, Instant, SystemTime};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 
-use super::FilesConfig;
-use super::admission::Admission;
-use super::bookmark::{Bookmark, Status};
+use super::candidate::Upset;
+use super::config::FilesConfig;
+use super::content::Content;
+use super::dir::{FileId, LogDir};
 use super::hub::Hub;
-use super::identity::{FileId, Fingerprint, Stat, nanos, open_without_waiting};
-use super::missed::{self, RotatedName};
-use super::names::is_named_after;
-use super::nearby::Nearby;
-use super::patterns::{self, FilePattern, Found, Scan};
-use super::started::Started;
-use super::store::Store;
-use super::tracked::{Presence, Survey, Tracked};
-use crate::runtime::raise_descriptor_limit;
+use super::listing::{Listings, Related, Relation, file_name, parent};
+use super::log::{Generation, Log, OpenFiles, Status};
+use super::names;
+use super::state::State;
+use super::survey::{Survey, Surveyor};
+use crate::runtime::Clock;
 
-const MAX_DESCRIPTORS: u64 = 16_384;
-/// How soon a file that was skipped is tried again.
-const RETRY_SKIPPED: Duration = Duration::from_secs(5);
-/// What looks like a rotation's copy waits for its original to be truncated: until it has been
-/// left alone for the first time, and at most for the second.
-const COPY_SETTLES: Duration = Duration::from_secs(5);
-const MAX_COPY_WAIT: Duration = Duration::from_secs(60);
+/// How many files that cannot be finished are named in a status.
+const MAX_WAITING: usize = 100;
 
-pub(super) type Serial = u64;
+/// A log's place in the roster. Those of the first scan are in the order of the arguments.
+pub(super) type Key = usize;
 
-pub(super) struct Roster {
-    /// In the order of the arguments, and then of their appearance.
-    pub(super) files: BTreeMap<Serial, Tracked>,
-    pub(super) store: Store,
-    /// How many the process may have open.
-    pub(super) descriptors: usize,
-    pub(super) sources: Vec<FilePattern>,
-    /// The sources that are no patterns.
-    pub(super) named: HashSet<PathBuf>,
-    is_following: bool,
-    pub(super) next_serial: Serial,
-    pub(super) skipped_at: HashMap<FileId, Instant>,
-    pub(super) rotated_names: Vec<RotatedName>,
-    suspected_since: HashMap<FileId, Instant>,
-    /// The paths that were reported as unreadable, and still are.
-    unreadable: HashSet<PathBuf>,
+pub(super) struct Roster<'a> {
+    pub(super) dir: &'a dyn LogDir,
+    pub(super) config: &'a FilesConfig,
+    pub(super) hub: &'a Hub,
+    pub(super) state: &'a mut dyn State,
+    /// Those that the arguments cover, and this process has claimed.
+    pub(super) logs: BTreeMap<Key, Tracked>,
+    /// Those whose files are to be looked at.
+    pub(super) dirty: BTreeSet<Key>,
+    next_key: Key,
+    /// By the path of the log, and of each file that it has.
+    keys: HashMap<PathBuf, Key>,
+    /// The stored logs that are not tracked.
+    dormant: HashMap<PathBuf, Log>,
+    /// The path of the log that each file was last seen to be of.
+    owners: HashMap<FileId, PathBuf>,
+    listings: Listings,
+    /// The arguments that have not had their first look at the files.
+    new_arguments: HashSet<usize>,
+    /// The errors of the last scan, which are not said again.
+    said: HashSet<String>,
+    open_files: &'a OpenFiles,
+    /// How long the last scan took.
+    pub(super) scan_time: Duration,
 }
 
-impl Roster {
-    /// `None` if it was stopped.
+pub(super) struct Tracked {
+    pub(super) log: Log,
+    /// Its files have changed since they were last looked at, so nothing is sent.
+    pub(super) is_stale: bool,
+    pub(super) is_busy: bool,
+    pub(super) has_live_file: bool,
+    pub(super) errors: Vec<String>,
+    is_first: bool,
+    /// Logs that wait to take over a file of this one.
+    heirs: BTreeSet<Key>,
+    /// A hash of all that a scan can see of it, or 0 if that would not show a change.
+    signature: u64,
+}
+
+impl<'a> Roster<'a> {
+    /// Takes the first look. It fails, and nothing is sent, if an argument matches nothing.
     pub(super) fn open(
-        sources: Vec<FilePattern>,
-        store: Store,
-        config: &FilesConfig,
-        hub: &Hub,
-    ) -> anyhow::Result<Option<Self>> {
+        dir: &'a dyn LogDir,
+        state: &'a mut dyn State,
+        hub: &'a Hub,
+        open_files: &'a OpenFiles,
+    ) -> anyhow::Result<Self> {
+        let (logs, dirty, keys, dormant, owners, listings, new_arguments, said, scan_time) =
+            Default::default();
+        let config = &hub.config;
         let mut roster = Self {
-            files: BTreeMap::new(),
-            store,
-            descriptors: raise_descriptor_limit(MAX_DESCRIPTORS),
-            named: sources.iter().filter_map(FilePattern::path).map(Into::into).collect(),
-            sources,
-            is_following: config.follow,
-            next_serial: 0,
-            skipped_at: HashMap::new(),
-            rotated_names: Vec::new(),
-            suspected_since: HashMap::new(),
-            unreadable: HashSet::new(),
+            dir,
+            config,
+            hub,
+            state,
+            logs,
+            dirty,
+            next_key: 0,
+            keys,
+            dormant,
+            owners,
+            listings,
+            new_arguments,
+            said,
+            open_files,
+            scan_time,
         };
-        let Some(Scan { found, absent, .. }) = roster.scan(hub) else { return Ok(None) };
-        let listing = roster.store.load(hub)?;
-        let started = Started::new(&roster.store, config.from_end);
-        let absent = absent.iter().map(|&index| &roster.sources[index]);
-        // Even if this run fails for them: whatever they match later is new.
-        started.record(absent.clone())?;
-        for source in absent {
-            let is_rotated = |old: &Bookmark| {
-                !config.again && source.covers(&old.name) && Nearby::default().locate(old).is_some()
-            };
-            if config.follow {
-                hub.say(format_args!("{}; waiting for one", source.absence()));
-            } else if !listing.all().any(is_rotated) {
-                bail!(source.absence());
+        for log in roster.state.load(hub)? {
+            roster.note_files(&log, None);
+            roster.dormant.insert(log.path.clone(), log);
+        }
+        roster.begin()?;
+        Ok(roster)
+    }
+
+    fn begin(&mut self) -> anyhow::Result<()> {
+        let known: HashSet<_> =
+            self.dormant.values().filter_map(|log| self.dir.argument_of(&log.name)).collect();
+        let is_new = |index: &usize| {
+            self.config.again || !known.contains(index) && !self.state.has_begun(*index)
+        };
+        self.new_arguments = (0..self.config.files.len()).filter(is_new).collect();
+        let Some(absent) = self.scan(true)? else { return Ok(()) };
+        while !self.dirty.is_empty() && !self.hub.is_stopping() {
+            self.survey_dirty()?;
+        }
+        self.state.begin()?;
+        self.new_arguments.clear();
+        for (argument, words) in absent {
+            let is_its = |it: &&Tracked| self.dir.argument_of(&it.log.name) == Some(argument);
+            let mut its = self.logs.values().filter(is_its).flat_map(|it| &it.log.generations);
+            if self.config.follow {
+                self.hub.say(format_args!("{words}; waiting for one"));
+            } else if !its.any(|it| it.status != Status::Gone || it.unsent_bytes() > 0) {
+                bail!(words);
             }
         }
-        let mut skipping = HashSet::new();
-        for (index, source) in roster.sources.iter().enumerate().filter(|_| config.from_end) {
-            skipping.extend((config.again || !started.has(source)?).then_some(index));
+        Ok(())
+    }
+
+    /// Finds new logs, and those that have changed. Returns the arguments that match nothing.
+    pub(super) fn scan(&mut self, is_first: bool) -> anyhow::Result<Option<Vec<(usize, String)>>> {
+        let began = self.hub.clock.now();
+        let Some(mut scan) = self.dir.scan() else { return Ok(None) };
+        self.listings.reset(scan.archives);
+        let mut folders = HashMap::new();
+        for name in scan.found.iter().map(|found| names::family(found)) {
+            let folder = folders
+                .entry(parent(&name).to_owned())
+                .or_insert_with(|| self.dir.resolve(parent(&name)));
+            if let Ok(folder) = folder {
+                scan.errors.extend(self.track(folder.join(file_name(&name)), name, is_first)?);
+            }
         }
-        let mut survey = roster.begin(&found);
-        Admission::new(&mut roster, listing, &mut survey, hub)
-            .at_start(&found, skipping, config)?;
-        started.record(roster.sources.iter())?;
-        roster.save_all()?;
-        roster.sort_as(&found);
-        Ok(Some(roster))
-    }
-
-    /// Returns how long the part took that every survey has.
-    pub(super) fn survey(&mut self, hub: &Hub) -> anyhow::Result<Duration> {
-        let began = Instant::now();
-        let Some(Scan { found, .. }) = self.scan(hub) else { return Ok(began.elapsed()) };
-        let mut survey = self.begin(&found);
-        self.refresh_from(0, &mut survey, hub);
-        self.skipped_at.retain(|id, _| survey.listed.contains_key(id));
-        self.suspected_since.retain(|id, _| survey.listed.contains_key(id));
-        let has_untracked = !self.untracked(&found, &survey).is_empty();
-        let has_news = has_untracked || !missed::find(self, &mut survey).is_empty();
-        let cost = began.elapsed();
-        if has_news {
-            let listing = self.store.load(hub)?;
-            Admission::new(self, listing, &mut survey, hub).later(&found)?;
+        let is_covered = |log: &&Log| is_first && self.dir.argument_of(&log.name).is_some();
+        let mut covered: Vec<_> = self
+            .dormant
+            .values()
+            .filter(is_covered)
+            .map(|it| (it.path.clone(), it.name.clone()))
+            .collect();
+        covered.sort();
+        for (path, name) in covered {
+            self.track(path, name, false)?;
         }
-        self.rotated_names.retain(RotatedName::is_fresh);
-        self.save_all()?;
-        Ok(cost)
-    }
+        scan.errors
+            .iter()
+            .filter(|it| !self.said.contains(*it))
+            .for_each(|error| self.hub.complain(error));
+        self.said = scan.errors.into_iter().collect();
 
-    pub(super) fn retire(&mut self, serial: Serial, hub: &Hub) -> anyhow::Result<()> {
-        let Some(mut file) = self.files.remove(&serial) else { return Ok(()) };
-        file.retire(hub);
-        self.store.save(&mut file.slot, &file.bookmark)?;
-        self.store.release(file.slot)
-    }
-
-    fn scan(&mut self, hub: &Hub) -> Option<Scan> {
-        let scan = patterns::scan(&self.sources, hub)?;
-        for (path, error) in scan.errors.iter().filter(|(path, _)| !self.unreadable.contains(*path))
+        let clock = &*self.hub.clock;
+        for (&key, tracked) in
+            self.logs.iter().filter(|(key, _)| !self.dirty.contains(key)).collect::<Vec<_>>()
         {
-            hub.complain(format_args!("cannot read {}: {error}", path.display()));
+            let related = self.listings.related(self.dir, &tracked.log, clock);
+            if tracked.signature == 0
+                || tracked.signature != signature(self.dir, &tracked.log, &related, clock)
+            {
+                self.dirty.insert(key);
+            }
         }
-        self.unreadable = scan.errors.keys().cloned().collect();
-        Some(scan)
+        self.scan_time = self.hub.clock.now() - began;
+        Ok(Some(scan.absent))
     }
 
-    fn begin<'a>(&self, found: &'a [Found]) -> Survey<'a> {
-        let held = self.files.values().filter(|file| file.file.is_some()).count();
-        let alive = self.files.values().filter(|file| !file.is_truncated());
-        Survey {
-            listed: found.iter().map(|found| (found.stat.id, found)).collect(),
-            nearby: Nearby::default(),
-            taken: alive.map(|file| file.bookmark.id).collect(),
-            spare_descriptors: (self.descriptors / 2).saturating_sub(held),
+    pub(super) fn key_of(&self, path: &Path) -> Option<Key> {
+        self.keys.get(path).copied().filter(|key| self.logs.contains_key(key))
+    }
+
+    /// Looks at the dirty logs. Returns those that are now up to date; the others stay dirty.
+    pub(super) fn survey_dirty(&mut self) -> anyhow::Result<Vec<Key>> {
+        let (dirty, mut surveys) = (std::mem::take(&mut self.dirty), Vec::new());
+        let clock = &*self.hub.clock;
+        for key in dirty.into_iter().take_while(|_| !self.hub.is_stopping()) {
+            if !self.take_over_live_file(key)? {
+                continue;
+            }
+            let Some(Tracked { log, is_first, .. }) = self.logs.get(&key) else { continue };
+            let related = self.listings.related(self.dir, log, clock);
+            let signature = signature(self.dir, log, &related, clock);
+            let is_new = |argument| self.new_arguments.contains(&argument);
+            let (dir, hub, open_files, is_first) = (self.dir, self.hub, self.open_files, *is_first);
+            let survey =
+                Surveyor { dir, hub, open_files, is_new: &is_new, log, is_first }.survey(&related);
+            surveys.push((key, related, signature, survey));
+        }
+        // A name that has come or gone meanwhile shows in a second listing.
+        self.listings.expire();
+        let mut fresh = Vec::new();
+        for (key, related, signature, survey) in surveys {
+            let Some(mut tracked) = self.logs.remove(&key) else { continue };
+            let is_steady = self.listings.related(self.dir, &tracked.log, clock) == related;
+            match survey {
+                Ok(Survey { generations, has_live_file, remarks }) if is_steady => {
+                    remarks.notes.iter().for_each(|note| self.hub.say(note));
+                    remarks.warnings.iter().for_each(|warning| self.hub.warn(warning));
+                    let signature = if remarks.errors.is_empty() { signature } else { 0 };
+                    tracked.fail(remarks.errors, self.hub);
+                    (tracked.log.generations, tracked.log.known_until_nanos) = (generations, 0);
+                    (tracked.is_stale, tracked.is_first) = (false, false);
+                    (tracked.has_live_file, tracked.signature) = (has_live_file, signature);
+                    self.note_files(&tracked.log, Some(key));
+                    self.state.save(&tracked.log)?;
+                    fresh.push(key);
+                }
+                Err(Upset::Unreadable(error)) if is_steady => {
+                    let name = tracked.log.name.display();
+                    tracked.fail(vec![format!("cannot read {name}: {error}")], self.hub);
+                }
+                _ => {
+                    tracked.is_stale = true;
+                    self.dirty.insert(key);
+                }
+            }
+            self.logs.insert(key, tracked);
+        }
+        self.state.sync_if_many(
+            fresh.iter().filter(|key| self.logs[key].log.unsent_bytes() > 0).count(),
+        )?;
+        Ok(fresh)
+    }
+
+    /// A log has nothing to send. If nothing is left of it, it is no longer tracked, so that passing
+    /// names take no memory.
+    pub(super) fn note_idle(&mut self, key: Key) {
+        if let Some(tracked) = self.logs.get_mut(&key) {
+            self.dirty.append(&mut tracked.heirs);
+        }
+        let is_spent = |it: &Tracked| {
+            !it.has_live_file && !it.is_stale && it.log.generations.iter().all(Generation::is_spent)
+        };
+        if self.logs.get(&key).is_some_and(is_spent)
+            && let Some(Tracked { log, .. }) = self.logs.remove(&key)
+        {
+            for generation in &log.generations {
+                self.keys.remove(&generation.place);
+            }
+            self.keys.remove(&log.path);
+            self.state.release(&log.path);
+            self.dormant.insert(log.path.clone(), log);
         }
     }
 
-    /// It saves nothing: only the old bookmarks could find the rotated names again after a kill.
-    pub(super) fn refresh_from(&mut self, first: Serial, survey: &mut Survey, hub: &Hub) {
-        for (_, file) in self.files.range_mut(first..) {
-            let before = file.bookmark.marks;
-            let rotated = file.has_name().then(|| RotatedName::of(&file.bookmark));
-            file.refresh(survey, hub);
-            let (Some(rotated), now) = (rotated, file.bookmark.marks) else { continue };
-            let has_left = now.status != Status::Current || file.presence == Presence::Gone;
-            if has_left || rotated.is_left_by(&file.bookmark) {
-                self.rotated_names.push(rotated);
-            } else if before.fingerprint.len == 0 && now.modified_nanos != before.modified_nanos {
-                // A file that was empty shows no truncation.
-                self.rotated_names.push(rotated.into_guess());
+    /// How many logs an earlier run has begun.
+    pub(super) fn resumed(&self) -> u64 {
+        let was_begun = |it: &Generation| it.is_sent() && it.run.stored_len.is_some();
+        self.logs.values().filter(|it| it.log.generations.iter().any(was_begun)).count() as u64
+    }
+
+    /// Tells the observer where the logs stand.
+    pub(super) fn report(&mut self) {
+        let (hub, now, is_agent_away) = (self.hub, self.hub.clock.now(), self.hub.is_agent_away());
+        let (mut files, mut unsent, mut waiting) = (0, 0, Vec::new());
+        for Tracked { log, has_live_file, .. } in self.logs.values_mut() {
+            (files, unsent) = (files + u64::from(*has_live_file), unsent + log.unsent_bytes());
+            for generation in &mut log.generations {
+                let Some(obstacle) = generation.obstacle(now, is_agent_away) else { continue };
+                let words = || format!("{} {obstacle}", generation.place.display());
+                waiting.extend((waiting.len() < MAX_WAITING).then(words));
+                if !generation.run.is_noted {
+                    hub.say(words());
+                    generation.run.is_noted = true;
+                }
+            }
+        }
+        match self.config.follow {
+            true => hub.observer.following(files, unsent, waiting),
+            false => hub.observer.backlog(unsent),
+        }
+    }
+
+    /// Returns an error for later scans to say once.
+    fn track(
+        &mut self,
+        path: PathBuf,
+        name: PathBuf,
+        must_be_free: bool,
+    ) -> anyhow::Result<Option<String>> {
+        if self.key_of(&path).is_some_and(|key| self.logs[&key].log.path == path) {
+            return Ok(None);
+        }
+        if !self.state.claim(&path)? {
+            let busy = format!(
+                "another ackline send is sending {} to this queue and agent",
+                name.display()
+            );
+            ensure!(!must_be_free, busy);
+            return Ok(Some(busy));
+        }
+        self.dormant.remove(&path);
+        let stored = self
+            .state
+            .reload(&path)?
+            .filter(|_| !self.config.again || self.new_arguments.is_empty());
+        let is_first = stored.is_none();
+        let mut log = Log { path: path.clone(), name, ..stored.unwrap_or_default() };
+        log.doubt();
+        log.generations
+            .iter_mut()
+            .for_each(|it| it.run.stored_len = Some(it.fingerprint.len.max(it.lost_until)));
+        let key = self.next_key;
+        self.next_key += 1;
+        self.keys.insert(path, key);
+        self.dirty.insert(key);
+        let (is_stale, is_busy, has_live_file, errors) = (true, false, false, Vec::new());
+        self.logs.insert(
+            key,
+            Tracked {
+                log,
+                is_stale,
+                is_busy,
+                has_live_file,
+                errors,
+                is_first,
+                heirs: BTreeSet::new(),
+                signature: 0,
+            },
+        );
+        Ok(None)
+    }
+
+    fn note_files(&mut self, log: &Log, key: Option<Key>) {
+        for generation in log.generations.iter().filter(|it| !it.is_ignored) {
+            self.owners.insert(generation.stat.id, log.path.clone());
+            if let Some(key) = key.filter(|_| generation.status != Status::Gone) {
+                self.keys.entry(generation.place.clone()).or_insert(key);
             }
         }
     }
 
-    pub(super) fn save_all(&mut self) -> anyhow::Result<()> {
-        self.files.values_mut().try_for_each(|file| self.store.save(&mut file.slot, &file.bookmark))
-    }
-
-    /// The files that are not tracked, and that nothing speaks against for now.
-    pub(super) fn untracked<'a>(&mut self, found: &'a [Found], survey: &Survey) -> Vec<&'a Found> {
-        let is_stranger = |found: &&Found| {
-            let id = found.stat.id;
-            !survey.taken.contains(&id)
-                && self.skipped_at.get(&id).is_none_or(|at| {
-                    !patterns::is_compressed(&found.name) && at.elapsed() > RETRY_SKIPPED
-                })
-                && !(self.is_following && self.may_be_copy(found))
+    /// A file that was another log's brings its generation with it. False if that must wait.
+    fn take_over_live_file(&mut self, key: Key) -> anyhow::Result<bool> {
+        let Some(path) = self.logs.get(&key).map(|it| it.log.path.clone()) else { return Ok(true) };
+        let Ok(stat) = self.dir.stat(&path) else { return Ok(true) };
+        let Some(owner) =
+            self.owners.get(&stat.id).filter(|it| **it != path && !self.config.again).cloned()
+        else {
+            return Ok(true);
         };
-        found.iter().filter(is_stranger).collect()
-    }
-
-    fn may_be_copy(&mut self, found: &Found) -> bool {
-        let Stat { id, len, modified_nanos } = found.stat;
-        let age = Duration::from_nanos(nanos(SystemTime::now()).saturating_sub(modified_nanos));
-        let has_waited =
-            self.suspected_since.get(&id).is_some_and(|at| at.elapsed() > MAX_COPY_WAIT);
-        if age > COPY_SETTLES || has_waited {
-            return false;
-        }
-        let is_original = |file: &&Tracked| {
-            file.bookmark.former_name.is_none()
-                && file.presence == Presence::InDirectory
-                && is_named_after(&found.name, &file.bookmark.name)
+        // Two logs may have swapped their files.
+        let is_awaited = !self.logs[&key].heirs.is_empty();
+        let tracked = self
+            .key_of(&owner)
+            .and_then(|key| self.logs.get_mut(&key))
+            .filter(|it| it.log.path == owner);
+        let is_unfinished = |it: &Generation| {
+            it.stat.id == stat.id && it.status != Status::Gone && it.unsent_bytes() > 0
         };
-        let is_copy_of = |original: &Tracked| -> io::Result<bool> {
-            // An original that is shorter has just been truncated, as the next survey will see.
-            let Some(print) = Fingerprint::take(&*original.open()?, len)? else {
-                return Ok(!original.bookmark.marks.fingerprint.matches(&*original.open()?)?);
-            };
-            print.matches(&open_without_waiting(&found.name)?)
+        // A log finds its renamed file in its own directory, and finishes it before its successor.
+        let will_finish = |it: &Tracked| {
+            let is_beside = parent(&owner) == parent(&path) && it.errors.is_empty();
+            is_beside
+                && (it.is_stale
+                    || it.log.generations.iter().any(|it| it.is_sent() && is_unfinished(it)))
         };
-        let mut originals = self.files.values().filter(is_original);
-        let is_suspect = originals.any(|original| is_copy_of(original).unwrap_or(false));
-        if is_suspect {
-            self.suspected_since.entry(id).or_insert_with(Instant::now);
+        let former = match tracked {
+            Some(tracked) if tracked.is_busy || will_finish(tracked) && !is_awaited => {
+                tracked.heirs.insert(key);
+                self.logs.entry(key).and_modify(|it| (it.is_stale, it.signature) = (true, 0));
+                return Ok(false);
+            }
+            Some(tracked) => Some(&mut tracked.log),
+            None if self.state.claim(&owner)? => self.dormant.get_mut(&owner),
+            None => None,
+        };
+        let content = self.dir.open(&path).and_then(Content::new);
+        let holds = |it: &Generation| {
+            it.stat.id == stat.id
+                && content
+                    .as_ref()
+                    .is_ok_and(|content| it.fingerprint.is_in(content).unwrap_or(false))
+        };
+        let Some((index, former)) =
+            former.and_then(|log| Some((log.generations.iter().position(holds)?, log)))
+        else {
+            return Ok(true);
+        };
+        let (generation, former) = (former.generations.remove(index), former.clone());
+        if let Some(Tracked { log, .. }) = self.logs.get_mut(&key) {
+            log.generations.retain(|it| it.ticket != generation.ticket);
+            log.generations.push(generation);
+            log.doubt();
+            self.state.save(log)?;
+            self.state.sync(&path)?;
         }
-        is_suspect
+        self.state.save(&former)?;
+        self.owners.insert(stat.id, path);
+        Ok(true)
     }
+}
 
-    pub(super) fn track(&mut self, file: Tracked, survey: &mut Survey) {
-        if !file.is_truncated() {
-            survey.taken.insert(file.bookmark.id);
+impl Tracked {
+    /// Nothing is sent until the next scan has looked again. Each error is said once.
+    pub(super) fn fail(&mut self, errors: Vec<String>, hub: &Hub) {
+        errors.iter().filter(|it| !self.errors.contains(it)).for_each(|error| hub.complain(error));
+        (self.errors, self.is_stale, self.signature) = (errors, true, 0);
+    }
+}
+
+fn signature(dir: &dyn LogDir, log: &Log, related: &[Related], clock: &dyn Clock) -> u64 {
+    let is_ignored =
+        |path: &Path| log.generations.iter().any(|it| it.is_ignored && it.place == path);
+    let named = related.iter().filter(|it| it.relation == Relation::Live || !is_ignored(&it.path));
+    let deleted = log
+        .generations
+        .iter()
+        .filter(|it| it.status == Status::Deleted)
+        .flat_map(|it| &it.run.file);
+    let stats = named.map(|it| dir.stat(&it.path).ok()).chain(deleted.map(|it| it.0.stat().ok()));
+    let mut hasher = DefaultHasher::new();
+    related.hash(&mut hasher);
+    for stat in stats {
+        if stat.is_some_and(|stat| !stat.is_settled(clock)) {
+            return 0;
         }
-        self.files.insert(self.next_serial, file);
-        self.next_serial += 1;
+        stat.hash(&mut hasher);
     }
-
-    fn sort_as(&mut self, found: &[Found]) {
-        let ranks: HashMap<FileId, usize> =
-            found.iter().map(|found| found.stat.id).zip(0..).collect();
-        let mut files: Vec<_> = std::mem::take(&mut self.files).into_values().collect();
-        files.sort_by_key(|file| ranks.get(&file.bookmark.id));
-        self.files = (0..).zip(files).collect();
-    }
+    hasher.finish()
 }

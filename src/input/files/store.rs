@@ -2,252 +2,359 @@
 //!
 //! | File | Job |
 //! |---|---|
-//! | `KEY.bookmark` | One file's bookmark for one agent |
-//! | `KEY.claims` | The bookmarks that one process uses. It is locked for as long as that lives |
-//! | `started/` | See [`super::started`] |
-//! | `lock` | Locked while a process reads the others' claims and makes its own |
-//!
-//! So processes with different files share the folder, and none needs a descriptor per claim.
+//! | `KEY.bookmark` | One log's bookmark for one agent |
+//! | `started/` | An empty file for each argument that has had its first look |
+//! | `lock` | Locked whole while a process loads the bookmarks |
+//! | `claims` | A process locks one byte of it for each log that it sends |
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::env::var_os;
-use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::fs::{self, DirBuilder, File};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, ErrorKind, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, bail};
+use bytes::Buf;
+use sha2::{Digest, Sha256};
 
-use super::FilesConfig;
-use super::bookmark::{Bookmark, Status, Unreadable};
+use super::config::FilesConfig;
+use super::format::{self, Bookmark, Unreadable};
 use super::hub::Hub;
-use super::identity::FileId;
-use super::nearby::Nearby;
-use crate::session::Ticket;
+use super::listing::{file_name, parent};
+use super::log::{Generation, Log, Status};
+use super::patterns::FilePattern;
+use super::state::State;
 
-/// A bookmark is deleted when it is this old, and its file is not to be found.
+/// A bookmark is deleted when it is this old, and none of its files is to be found.
 const KEEP_UNUSED: Duration = Duration::from_secs(30 * 86_400);
+/// A bookmark that has grown by this much is written anew.
+const MAX_APPENDED_BYTES: usize = 64 << 10;
+/// From this many bookmarks on, one sync of the file system is cheaper than one of each.
+const MANY: usize = 64;
 
 pub(super) struct Store {
-    root: PathBuf,
-    pub(super) folder: PathBuf,
-    pub(super) agent: String,
-    claims_key: String,
-    claims_file: File,
-    claims: HashMap<String, FileId>,
+    folder: PathBuf,
+    agent: String,
+    claims: File,
+    /// For each argument, its file in `started/`, and whether to make that.
+    markers: Vec<(PathBuf, bool)>,
+    /// The newest that other addresses have of each log, and when it was written.
+    of_others: HashMap<PathBuf, (SystemTime, Log)>,
+    written: HashMap<PathBuf, Written>,
+    unsynced: HashSet<PathBuf>,
+    /// Bookmarks that an earlier process may have left unsynced.
+    inherited: HashSet<PathBuf>,
     is_folder_synced: bool,
+    hasher: RandomState,
 }
 
-/// A bookmark that this process has claimed.
-pub(super) struct Slot {
-    key: String,
-    saved: Bookmark,
-    is_synced: bool,
-    is_ticket_durable: bool,
-}
-
-/// What the folder holds, beside this process's own. No other process claims while it lives.
-pub(super) struct Listing {
-    _lock: File,
-    /// This agent's unclaimed bookmarks, with their keys.
-    pub(super) free: Vec<(String, Bookmark)>,
-    pub(super) of_other_agents: HashMap<FileId, Vec<Bookmark>>,
-    /// The lines of other processes' claims, without their keys.
-    busy: HashSet<String>,
+/// What this process has written to a bookmark.
+struct Written {
+    /// Hashes of the lines that are up to date.
+    lines: Vec<u64>,
+    appended_bytes: usize,
 }
 
 impl Store {
-    pub(super) fn open(config: &FilesConfig, agent: &str) -> anyhow::Result<Self> {
+    pub(super) fn root(config: &FilesConfig) -> anyhow::Result<PathBuf> {
         let root = config.state_dir.clone().or_else(default_root);
-        let root = root.context("there is no home directory to keep state in: use --state-dir")?;
+        root.context("there is no home directory to keep state in: use --state-dir")
+    }
+
+    pub(super) fn open(
+        config: &FilesConfig,
+        agent: &str,
+        patterns: &[FilePattern],
+    ) -> anyhow::Result<Self> {
+        let root = Self::root(config)?;
         let open = || {
             let queue = config.queue.clone().unwrap_or_default();
             let folder = std::path::absolute(&root)?.join("send").join(queue.as_str());
             create_durably(&folder)?;
-            let (_lock, claims_key) = (lock(&folder)?, new_key());
-            let claims_file = create(&folder.join(format!("{claims_key}.claims")))?;
-            claims_file.lock()?;
+            let marker = |pattern: &FilePattern| {
+                let digest = Sha256::digest(pattern.absolute().as_os_str().as_encoded_bytes());
+                let name: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();
+                // Markers stay for good, so a job that sends a new path each time must leave none.
+                (folder.join("started").join(name), config.from_end || !pattern.is_path())
+            };
+            let (of_others, written, unsynced, inherited, hasher) = Default::default();
+            let (claims, markers) =
+                (create(&folder.join("claims"))?, patterns.iter().map(marker).collect());
+            let agent = agent.into();
             io::Result::Ok(Self {
-                root: root.join("send").canonicalize()?,
                 folder,
-                agent: agent.into(),
-                claims_key,
-                claims_file,
-                claims: HashMap::new(),
+                agent,
+                claims,
+                markers,
+                of_others,
+                written,
+                unsynced,
+                inherited,
                 is_folder_synced: false,
+                hasher,
             })
         };
         open().with_context(|| failure(&root))
     }
 
-    /// Whether a path, with links resolved, is one of the state's own files.
-    pub(super) fn holds(&self, place: &Path) -> bool {
-        place.starts_with(&self.root)
+    fn key(agent: &str, path: &Path) -> u128 {
+        let digest =
+            Sha256::new().chain_update(agent).chain_update(path.as_os_str().as_encoded_bytes());
+        digest.finalize().as_slice().get_u128()
     }
 
-    pub(super) fn load(&self, hub: &Hub) -> anyhow::Result<Listing> {
-        let (mut listing, claimed, keys) = self.list().with_context(|| failure(&self.folder))?;
-        let mut nearby = Nearby::default();
-        for key in keys.into_iter().filter(|key| !self.claims.contains_key(key)) {
-            let (path, is_free) = (self.path(&key), !claimed.contains(&key));
-            let bytes = match fs::read(&path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                bytes => bytes.with_context(|| format!("cannot read {}", path.display()))?,
-            };
-            match Bookmark::decode(&bytes) {
-                Ok(old) if is_free && is_old(&path) && !is_in_use(&old, &mut nearby) => {
-                    self.remove(&key)?;
-                }
-                Ok(other) if other.agent != self.agent => {
-                    listing.of_other_agents.entry(other.id).or_default().push(other);
-                }
-                Ok(own) if is_free => listing.free.push((key, own)),
-                Err(Unreadable::Damaged) if is_free => {
-                    let path = path.display();
-                    hub.warn(format_args!("{path} is damaged: its file is sent from the start"));
-                    self.remove(&key)?;
-                }
-                Err(Unreadable::Version(version)) => bail!(
-                    "{} has format version {version}, which takes a newer ackline",
-                    path.display()
-                ),
-                // Its process may be writing it right now.
-                Ok(_) | Err(Unreadable::Damaged) => {}
+    fn file_of(&self, agent: &str, path: &Path) -> PathBuf {
+        self.folder.join(format!("{:032x}.bookmark", Self::key(agent, path)))
+    }
+
+    fn hashes(&self, lines: &[String]) -> Vec<u64> {
+        lines.iter().map(|line| self.hasher.hash_one(line)).collect()
+    }
+
+    fn replace(&self, agent: &str, log: &Log) -> io::Result<()> {
+        let target = self.file_of(agent, &log.path);
+        let (draft, text) =
+            (target.with_extension("draft"), format::seal(&format::lines(agent, log).concat()));
+        let mut file = create(&draft)?;
+        file.write_all([format::HEADER, &text].concat().as_bytes())?;
+        if target.exists() {
+            file.sync_data()?;
+        }
+        fs::rename(draft, target)
+    }
+
+    /// Makes one bookmark of all that format 1 has of a log.
+    fn migrate(&self, old: Vec<(PathBuf, Bookmark)>) -> io::Result<Vec<Bookmark>> {
+        let (mut merged, mut files) = (BTreeMap::<_, Bookmark>::new(), Vec::new());
+        for (file, mut bookmark) in old {
+            let folder = parent(&bookmark.log.name);
+            bookmark.log.path =
+                folder.canonicalize().unwrap_or(folder.into()).join(file_name(&bookmark.log.name));
+            files.push(file);
+            let key = (bookmark.agent.clone(), bookmark.log.path.clone());
+            if let Some(Bookmark { log, .. }) = merged.remove(&key) {
+                bookmark.log.generations.extend(log.generations);
+                bookmark.log.known_until_nanos =
+                    bookmark.log.known_until_nanos.max(log.known_until_nanos);
+            }
+            merged.insert(key, bookmark);
+        }
+        for Bookmark { agent, log, .. } in merged.values_mut() {
+            log.generations.retain(|it| it.fingerprint.len > 0);
+            log.generations.sort_by_key(|it| (it.status == Status::Live, it.stat.modified_nanos));
+            self.replace(agent, log)?;
+            sync_path(&self.file_of(agent, &log.path))?;
+        }
+        if !files.is_empty() {
+            sync_path(&self.folder)?;
+            files.iter().try_for_each(fs::remove_file)?;
+            sync_path(&self.folder)?;
+        }
+        Ok(merged.into_values().collect())
+    }
+
+    /// Takes up the tickets of another address, which may be of the same agent.
+    fn with_others(&self, path: &Path, own: Option<Log>) -> Option<Log> {
+        let own_time = self.file_of(&self.agent, path).metadata().and_then(|it| it.modified()).ok();
+        let Some((_, other)) = self.of_others.get(path).filter(|it| Some(it.0) >= own_time) else {
+            return own;
+        };
+        let mut log = own.unwrap_or(Log { generations: Vec::new(), ..other.clone() });
+        for theirs in other.generations.iter().filter(|it| it.status != Status::Gone) {
+            if log.generations.iter().all(|it| it.ticket != theirs.ticket) {
+                let mut generation = Generation { is_borrowed: true, ..theirs.clone() };
+                generation.start_at(theirs.floor);
+                log.generations.push(generation);
             }
         }
-        Ok(listing)
+        Some(log)
     }
 
-    pub(super) fn is_busy(&self, listing: &Listing, id: FileId) -> bool {
-        listing.busy.contains(&self.claim_text(id))
-    }
-
-    pub(super) fn claim(&mut self, key: String, saved: Bookmark) -> Slot {
-        self.claims.insert(key.clone(), saved.id);
-        // The process that wrote it may have been killed before it synced.
-        self.is_folder_synced = false;
-        Slot { key, saved, is_synced: true, is_ticket_durable: false }
-    }
-
-    pub(super) fn add(&mut self, bookmark: &Bookmark) -> anyhow::Result<Slot> {
-        let key = new_key();
-        self.replace(&key, bookmark, false).with_context(|| failure(&self.folder))?;
-        Ok(Slot { is_synced: false, ..self.claim(key, bookmark.clone()) })
-    }
-
-    /// Shows this process's claims to the others, and lets them go on.
-    pub(super) fn publish(&self, _listing: Listing) -> anyhow::Result<()> {
-        let line = |(key, &id): (&String, &FileId)| format!("{key} {}\n", self.claim_text(id));
-        let text: String = self.claims.iter().map(line).collect();
-        let written = self.claims_file.write_all_at(text.as_bytes(), 0);
-        let cut = written.and_then(|()| self.claims_file.set_len(text.len() as u64));
-        cut.with_context(|| failure(&self.folder))
-    }
-
-    /// What is saved survives a kill. New marks may not survive a power loss until `sync`.
-    pub(super) fn save(&mut self, slot: &mut Slot, bookmark: &Bookmark) -> anyhow::Result<()> {
-        if slot.saved == *bookmark {
-            return Ok(());
+    fn sync_all(&mut self) -> anyhow::Result<()> {
+        #[cfg(target_os = "linux")]
+        if self.unsynced.len() >= MANY {
+            rustix::fs::syncfs(&self.claims).with_context(|| failure(&self.folder))?;
+            (self.unsynced, self.is_folder_synced) = (HashSet::new(), true);
         }
-        slot.saved.marks = bookmark.marks;
-        slot.is_synced = false;
-        let saved = if slot.saved != *bookmark {
-            (slot.saved, slot.is_ticket_durable) = (bookmark.clone(), false);
-            self.claims.insert(slot.key.clone(), bookmark.id);
-            self.replace(&slot.key, bookmark, true)
-        } else {
-            let file = File::options().write(true).open(self.path(&slot.key));
-            file.and_then(|file| file.write_all_at(bookmark.encode().as_bytes(), 0))
+        self.unsynced.clone().iter().try_for_each(|path| self.sync(path))
+    }
+
+    #[allow(unsafe_code, reason = "rustix cannot lock a part of a file")]
+    fn set_claim(&self, path: &Path, kind: libc::c_int) -> io::Result<()> {
+        #[cfg(target_os = "linux")]
+        const COMMAND: libc::c_int = libc::F_OFD_SETLK;
+        #[cfg(not(target_os = "linux"))]
+        const COMMAND: libc::c_int = libc::F_SETLK;
+        // SAFETY: zeros are a valid `flock`, the descriptor is open, and the call only reads the lock.
+        let result = unsafe {
+            let mut lock: libc::flock = std::mem::zeroed();
+            (lock.l_type, lock.l_len) = (kind as _, 1);
+            lock.l_start = (Self::key(&self.agent, path) % libc::off_t::MAX as u128) as _;
+            libc::fcntl(self.claims.as_raw_fd(), COMMAND, &raw const lock)
         };
+        if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    }
+}
+
+impl State for Store {
+    fn load(&mut self, hub: &Hub) -> anyhow::Result<Vec<Log>> {
+        let failure = || failure(&self.folder);
+        let lock = create(&self.folder.join("lock")).with_context(failure)?;
+        lock.lock().with_context(failure)?;
+        let (mut all, mut old) = (Vec::new(), Vec::new());
+        for entry in fs::read_dir(&self.folder).with_context(failure)? {
+            let file = entry.with_context(failure)?.path();
+            if file.extension().is_none_or(|it| it != "bookmark") {
+                continue;
+            }
+            let bytes =
+                fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
+            let time = file.metadata().and_then(|it| it.modified()).with_context(failure)?;
+            match format::parse(&bytes) {
+                Ok(bookmark) if bookmark.version == 1 => old.push((file, bookmark)),
+                Ok(Bookmark { log, .. }) if is_spent(&log, time) => {
+                    fs::remove_file(file).with_context(failure)?
+                }
+                Ok(bookmark) => all.push((time, bookmark)),
+                Err(Unreadable::Version(version)) => {
+                    bail!(
+                        "{} has format version {version}, which takes a newer ackline",
+                        file.display()
+                    )
+                }
+                Err(Unreadable::Damaged) => {
+                    // A loss of power leaves an empty one, under whose tickets nothing was sent.
+                    if !bytes.is_empty() {
+                        hub.warn(format_args!(
+                            "{} is damaged: its file is sent from the start",
+                            file.display()
+                        ));
+                    }
+                    fs::remove_file(file).with_context(failure)?;
+                }
+            }
+        }
+        all.extend(
+            self.migrate(old).with_context(failure)?.into_iter().map(|it| (SystemTime::now(), it)),
+        );
+        all.sort_by_key(|(time, _)| *time);
+        let mut own = HashMap::new();
+        for (time, Bookmark { agent, log, .. }) in all {
+            match agent == self.agent {
+                true => drop(own.insert(log.path.clone(), log)),
+                false => drop(self.of_others.insert(log.path.clone(), (time, log))),
+            }
+        }
+        let paths: HashSet<_> = own.keys().chain(self.of_others.keys()).cloned().collect();
+        Ok(paths.iter().filter_map(|path| self.with_others(path, own.remove(path))).collect())
+    }
+
+    fn claim(&mut self, path: &Path) -> anyhow::Result<bool> {
+        match self.set_claim(path, libc::F_WRLCK) {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::PermissionDenied) =>
+            {
+                Ok(false)
+            }
+            claimed => claimed.map(|()| true).with_context(|| failure(&self.folder)),
+        }
+    }
+
+    fn release(&mut self, path: &Path) {
+        self.written.remove(path);
+        self.inherited.remove(path);
+        // If it stays, it ends with the process.
+        let _ = self.set_claim(path, libc::F_UNLCK);
+    }
+
+    fn reload(&mut self, path: &Path) -> anyhow::Result<Option<Log>> {
+        let bytes = match fs::read(self.file_of(&self.agent, path)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            bytes => bytes.with_context(|| failure(&self.folder))?,
+        };
+        let own = format::parse(&bytes).ok();
+        if let Some(Bookmark { log, is_whole: true, .. }) = &own {
+            let lines = format::lines(&self.agent, log);
+            let appended_bytes = bytes.len().saturating_sub(lines.iter().map(String::len).sum());
+            self.written
+                .insert(path.into(), Written { lines: self.hashes(&lines), appended_bytes });
+            self.inherited.insert(path.into());
+        }
+        Ok(self.with_others(path, own.map(|bookmark| bookmark.log)))
+    }
+
+    fn save(&mut self, log: &Log) -> anyhow::Result<()> {
+        let lines = format::lines(&self.agent, log);
+        let hashes = self.hashes(&lines);
+        let (known, mut appended_bytes) = (self.written.get(&log.path), 0);
+        let saved = match known
+            .filter(|it| it.appended_bytes < MAX_APPENDED_BYTES || it.lines == hashes)
+        {
+            Some(known) if known.lines == hashes => return Ok(()),
+            Some(known) => {
+                let changed =
+                    lines.iter().zip(&hashes).filter(|(_, hash)| !known.lines.contains(hash));
+                let block = format::seal(&changed.map(|(line, _)| &**line).collect::<String>());
+                appended_bytes = known.appended_bytes + block.len();
+                let file = File::options().append(true).open(self.file_of(&self.agent, &log.path));
+                file.and_then(|mut file| file.write_all(block.as_bytes()))
+            }
+            None => {
+                self.is_folder_synced = false;
+                self.replace(&self.agent, log)
+            }
+        };
+        self.written.insert(log.path.clone(), Written { lines: hashes, appended_bytes });
+        self.unsynced.insert(log.path.clone());
         saved.with_context(|| failure(&self.folder))
     }
 
-    /// Must succeed before anything is sent under the slot's ticket.
-    pub(super) fn sync_ticket(&mut self, slot: &mut Slot) -> anyhow::Result<()> {
-        if slot.is_ticket_durable {
-            return Ok(());
+    fn sync(&mut self, path: &Path) -> anyhow::Result<()> {
+        if self.unsynced.remove(path) | self.inherited.remove(path) {
+            let synced =
+                File::open(self.file_of(&self.agent, path)).and_then(|file| file.sync_data());
+            synced.with_context(|| failure(&self.folder))?;
         }
-        slot.is_synced = false;
-        self.sync(slot)
-    }
-
-    pub(super) fn sync(&mut self, slot: &mut Slot) -> anyhow::Result<()> {
-        if slot.is_synced {
-            return Ok(());
-        }
-        let synced = File::open(self.path(&slot.key)).and_then(|file| file.sync_data());
-        synced.with_context(|| failure(&self.folder))?;
-        if !self.is_folder_synced {
+        if !std::mem::replace(&mut self.is_folder_synced, true) {
             sync_path(&self.folder).with_context(|| failure(&self.folder))?;
         }
-        (slot.is_synced, slot.is_ticket_durable, self.is_folder_synced) = (true, true, true);
         Ok(())
     }
 
-    /// Ends a claim. The bookmark stays only if its file may turn up again.
-    pub(super) fn release(&mut self, slot: Slot) -> anyhow::Result<()> {
-        self.claims.remove(&slot.key);
-        if slot.saved.marks.status == Status::Retired { Ok(()) } else { self.remove(&slot.key) }
-    }
-
-    pub(super) fn remove(&self, key: &str) -> anyhow::Result<()> {
-        fs::remove_file(self.path(key)).with_context(|| failure(&self.folder))
-    }
-
-    /// An empty listing, the keys that others have claimed, and all keys.
-    fn list(&self) -> io::Result<(Listing, HashSet<String>, Vec<String>)> {
-        let _lock = lock(&self.folder)?;
-        let (mut busy, mut claimed, mut keys) = (HashSet::new(), HashSet::new(), Vec::new());
-        for entry in fs::read_dir(&self.folder)? {
-            let entry = entry?;
-            match entry.file_name().to_str().and_then(|name| name.split_once('.')) {
-                Some((key, "bookmark")) => keys.push(key.to_owned()),
-                Some((key, "claims")) if key != self.claims_key => {
-                    let text = live_claims(&entry.path())?;
-                    for (key, claim) in text.lines().filter_map(|line| line.split_once(' ')) {
-                        claimed.insert(key.to_owned());
-                        busy.insert(claim.to_owned());
-                    }
-                }
-                _ => {}
-            }
+    fn sync_if_many(&mut self, count: usize) -> anyhow::Result<()> {
+        if count < MANY {
+            return Ok(());
         }
-        let listing = Listing { _lock, free: Vec::new(), of_other_agents: HashMap::new(), busy };
-        Ok((listing, claimed, keys))
+        self.unsynced.extend(self.inherited.drain());
+        self.sync_all()
     }
 
-    fn replace(&mut self, key: &str, bookmark: &Bookmark, is_in_use: bool) -> io::Result<()> {
-        let draft = self.folder.join(format!("{}.draft", self.claims_key));
-        let file = create(&draft)?;
-        file.write_all_at(bookmark.encode().as_bytes(), 0)?;
-        if is_in_use {
-            file.sync_data()?;
+    fn has_begun(&self, argument: usize) -> bool {
+        self.markers.get(argument).is_some_and(|(marker, _)| marker.exists())
+    }
+
+    fn begin(&mut self) -> anyhow::Result<()> {
+        self.sync_all()?;
+        for (marker, _) in
+            self.markers.iter().filter(|(marker, is_kept)| *is_kept && !marker.exists())
+        {
+            let made = create_durably(parent(marker)).and_then(|()| create(marker));
+            made.and_then(|_| sync_path(parent(marker))).with_context(|| failure(&self.folder))?;
         }
-        self.is_folder_synced = false;
-        fs::rename(draft, self.path(key))
-    }
-
-    fn claim_text(&self, FileId { device, inode, born_nanos }: FileId) -> String {
-        format!("{device} {inode} {born_nanos} {:?}", self.agent)
-    }
-
-    fn path(&self, key: &str) -> PathBuf {
-        self.folder.join(format!("{key}.bookmark"))
+        Ok(())
     }
 }
 
-impl Listing {
-    pub(super) fn all(&self) -> impl Iterator<Item = &Bookmark> {
-        self.free.iter().map(|(_, own)| own).chain(self.of_other_agents.values().flatten())
-    }
-}
-
-impl Drop for Store {
-    fn drop(&mut self) {
-        // If it stays, the next process clears it away.
-        let _ = fs::remove_file(self.folder.join(format!("{}.claims", self.claims_key)));
-    }
+/// One that is unfinished is yet to be reported.
+fn is_spent(log: &Log, written: SystemTime) -> bool {
+    let is_needed = |it: &Generation| !it.is_ignored && it.unsent_bytes() > 0 || it.place.exists();
+    written.elapsed().is_ok_and(|age| age > KEEP_UNUSED)
+        && !log.path.exists()
+        && !log.generations.iter().any(is_needed)
 }
 
 fn default_root() -> Option<PathBuf> {
@@ -259,57 +366,20 @@ fn default_root() -> Option<PathBuf> {
     systemd.or_else(|| Some(xdg.or_else(home)?.join("ackline")))
 }
 
-/// Nothing, if their process is dead.
-fn live_claims(path: &Path) -> io::Result<String> {
-    let file = match File::options().read(true).write(true).open(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(String::new()),
-        file => file?,
-    };
-    match file.try_lock() {
-        Ok(()) => {
-            let _ = [path, &path.with_extension("draft")].map(fs::remove_file);
-            Ok(String::new())
-        }
-        Err(TryLockError::WouldBlock) => io::read_to_string(file),
-        Err(TryLockError::Error(error)) => Err(error),
-    }
-}
-
-fn is_old(path: &Path) -> bool {
-    let age = path.metadata().and_then(|found| found.modified()).map(|time| time.elapsed());
-    matches!(age, Ok(Ok(age)) if age > KEEP_UNUSED)
-}
-
-fn is_in_use(bookmark: &Bookmark, nearby: &mut Nearby) -> bool {
-    // One that is unfinished is yet to be reported.
-    let marks = bookmark.marks;
-    marks.status != Status::Retired && marks.acknowledged < marks.fingerprint.len
-        || nearby.locate(bookmark).is_some()
-}
-
-pub(super) fn create_durably(folder: &Path) -> io::Result<()> {
+fn create_durably(folder: &Path) -> io::Result<()> {
     let missing = folder.ancestors().take_while(|path| !path.exists()).count();
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     folder.ancestors().skip(1).take(missing).try_for_each(sync_path)
 }
 
-pub(super) fn create(path: &Path) -> io::Result<File> {
+fn create(path: &Path) -> io::Result<File> {
     File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
 }
 
-fn lock(folder: &Path) -> io::Result<File> {
-    let file = create(&folder.join("lock"))?;
-    file.lock().map(|()| file)
-}
-
-pub(super) fn sync_path(path: &Path) -> io::Result<()> {
+fn sync_path(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
 
-fn new_key() -> String {
-    Ticket::generate().id().to_owned()
-}
-
-pub(super) fn failure(directory: &Path) -> String {
+fn failure(directory: &Path) -> String {
     format!("cannot keep state in {} (see --state-dir)", directory.display())
 }

@@ -11,9 +11,11 @@ use futures::executor::block_on;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
-use super::hub::{CLOSE_TIMEOUT, Hub, READ_BYTES};
-use super::identity::open_without_waiting;
-use crate::decode::{Charset, Decoder, partial};
+use super::hub::{CLOSE_TIMEOUT, Hub, READ_BYTES, rejected};
+use super::log::{JOIN_LIMIT, JOIN_QUIET, PIECE_QUIET};
+use super::os::open_without_waiting;
+use crate::decode::{Charset, Decoder, Flush, Format, Piece, Resume, partial};
+use crate::model::Loss;
 use crate::session::{Sender, TryFeedError};
 
 /// How often a silent pipe looks for SIGTERM.
@@ -32,6 +34,8 @@ struct Interruptible<'a> {
     file: &'a File,
     hub: &'a Hub,
     stop_at: Option<Instant>,
+    /// When a read that has found nothing fails with `TimedOut`.
+    wake_at: Option<Instant>,
     end: Option<End>,
 }
 
@@ -50,8 +54,10 @@ impl Stream {
         Ok(Self { path: None, file: file.context("cannot read standard input")?.into() })
     }
 
-    pub(super) fn open(path: &Path) -> io::Result<Self> {
-        Ok(Self { path: Some(path.to_owned()), file: open_without_waiting(path)? })
+    pub(super) fn open(path: &Path) -> anyhow::Result<Self> {
+        let file = open_without_waiting(path)
+            .with_context(|| format!("cannot open {}", path.display()))?;
+        Ok(Self { path: Some(path.to_owned()), file })
     }
 
     pub(super) fn send(self, hub: &Hub) -> anyhow::Result<()> {
@@ -60,37 +66,78 @@ impl Stream {
         let sender = hub.plain_session(self.path.as_deref());
         let fed = self.feed(&name, &sender, hub);
         // What was read before the input failed is still delivered.
-        hub.excuse_rejected(&name, block_on(sender.flush()))?;
+        if let Some(detail) = rejected(&name, block_on(sender.flush()))? {
+            block_on(sender.send(&Loss::new(&detail)))?;
+            hub.complain_of_loss(&detail);
+        }
         block_on(sender.close(CLOSE_TIMEOUT))?;
         fed
     }
 
     fn feed(&self, name: &str, sender: &Sender, hub: &Hub) -> anyhow::Result<()> {
-        let failure = || format!("cannot read {name}");
-        let mut input = Interruptible { file: &self.file, hub, stop_at: None, end: None };
+        let (decoding, failure) = (&hub.config.decoding, || format!("cannot read {name}"));
+        let mut input =
+            Interruptible { file: &self.file, hub, stop_at: None, wake_at: None, end: None };
         let first_bytes = input.first_bytes().with_context(failure)?;
-        let charset = Charset::of(&first_bytes);
-        let mut decoder = Decoder::new(charset, charset.start, false);
+        let charset = decoding.charset(&first_bytes);
+        let mut decoder = Decoder::new(decoding, charset, Resume::default(), false);
         let mut input = first_bytes[charset.start as usize..].chain(input);
-        loop {
-            let count = decoder.fill(READ_BYTES, |to| input.read(to)).with_context(failure)?;
-            let (now, end) = (hub.target.clock.unix_micros(), input.get_ref().1.end);
-            let is_fragment = count == 0 && end != Some(End::Closed);
-            while let Some(piece) = decoder.next(count == 0) {
-                let record = piece.record.with_timestamp(now);
-                match sender.try_feed(if is_fragment { partial(record) } else { record }) {
-                    Ok(_) => {}
-                    Err(TryFeedError::Full(record)) => drop(block_on(sender.feed(record))?),
-                    Err(TryFeedError::Failed(error)) => return Err(error.into()),
+        // Where the oldest byte that is held lies, and since when it has been the oldest.
+        let (mut oldest, mut since) = (0, Instant::now());
+        let end = loop {
+            let flush = match decoder.fill(READ_BYTES, |to| input.read(to)) {
+                Ok(0) => break Ok(input.get_ref().1.end),
+                Ok(_) => Flush::Nothing,
+                Err(error) if error.kind() != io::ErrorKind::TimedOut => break Err(error),
+                Err(_) if decoding.format != Format::Lines && since.elapsed() >= PIECE_QUIET => {
+                    Flush::All
                 }
+                Err(_) => Flush::Joined,
+            };
+            drain(&mut decoder, flush, false, sender, hub)?;
+            if decoder.resume().start() != oldest || decoder.held() == Flush::Nothing {
+                (oldest, since) = (decoder.resume().start(), Instant::now());
+            } else if decoder.holds_joined() && since.elapsed() >= JOIN_LIMIT {
+                drain(&mut decoder, Flush::Joined, false, sender, hub)?;
+                since = Instant::now();
             }
-            hub.warn_of_long_line(name, &mut decoder);
-            if count == 0 {
-                ensure!(end != Some(End::CutOff), "stopped before the end of {name}");
-                return Ok(());
-            }
+            let is_holding = decoder.held() != Flush::Nothing;
+            input.get_mut().1.wake_at = is_holding.then(|| Instant::now() + JOIN_QUIET);
+            hub.note_oddities(name, &mut decoder);
+        };
+        let is_interrupted = !matches!(end, Ok(Some(End::Closed)));
+        if is_interrupted {
+            // Only the unfinished line is a fragment, not the whole ones before it.
+            drain(&mut decoder, Flush::Joined, false, sender, hub)?;
+        }
+        drain(&mut decoder, Flush::All, is_interrupted, sender, hub)?;
+        hub.note_oddities(name, &mut decoder);
+        ensure!(
+            end.with_context(failure)? != Some(End::CutOff),
+            "stopped before the end of {name}"
+        );
+        Ok(())
+    }
+}
+
+/// Feeds `sender` every record that is ready.
+fn drain(
+    decoder: &mut Decoder,
+    flush: Flush,
+    is_fragment: bool,
+    sender: &Sender,
+    hub: &Hub,
+) -> anyhow::Result<()> {
+    let now = hub.clock.unix_micros();
+    while let Some(Piece { mut record, .. }) = decoder.next(flush) {
+        record.timestamp.get_or_insert(now);
+        match sender.try_feed(if is_fragment { partial(record) } else { record }) {
+            Ok(_) => {}
+            Err(TryFeedError::Full(record)) => drop(block_on(sender.feed(record))?),
+            Err(TryFeedError::Failed(error)) => return Err(error.into()),
         }
     }
+    Ok(())
 }
 
 impl Interruptible<'_> {
@@ -114,6 +161,9 @@ impl Read for Interruptible<'_> {
             let outcome = match poll(&mut [PollFd::new(self.file, PollFlags::IN)], Some(&SILENCE)) {
                 Ok(0) => {
                     self.end = is_late.then_some(End::Silent);
+                    if !is_late && self.wake_at.is_some_and(|at| Instant::now() >= at) {
+                        return Err(io::ErrorKind::TimedOut.into());
+                    }
                     continue;
                 }
                 Ok(_) => rustix::io::read(self.file, &mut *buffer),

@@ -1,45 +1,34 @@
-//! Expands a pattern. Unlike `glob::glob`, it ends among looping links, and can be stopped.
+//! Expands a pattern. It ends among looping links, and can be stopped.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::fs::{self, DirEntry, Metadata};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use glob::{MatchOptions, Pattern};
-
-use super::hub::Hub;
-
-/// As in a shell.
-pub(super) const MATCHING: MatchOptions = MatchOptions {
-    case_sensitive: true,
-    require_literal_separator: true,
-    require_literal_leading_dot: true,
-};
-pub(super) const WILDCARDS: [char; 3] = ['*', '?', '['];
+use super::dir::is_absence;
+use super::patterns::{FilePattern, Part};
 
 pub(super) struct Walk<'a> {
-    hub: &'a Hub,
+    /// It is called before a directory is listed, and says whether to go on.
+    pub(super) enter: &'a dyn Fn(&Path) -> bool,
     /// The paths that are there and could not be looked at.
     pub(super) errors: BTreeMap<PathBuf, io::Error>,
 }
 
-impl<'a> Walk<'a> {
-    pub(super) fn new(hub: &'a Hub) -> Self {
-        Self { hub, errors: BTreeMap::new() }
-    }
-
-    /// Sorted. They need not exist, and some are left out once the hub is stopping.
-    pub(super) fn expand(&mut self, pattern: &Pattern) -> Vec<PathBuf> {
-        let mut paths = vec![PathBuf::from("/")];
-        for part in pattern.as_str().split('/').filter(|part| !part.is_empty()) {
-            paths = match Pattern::new(part) {
-                _ if part == "**" => self.descend(paths),
-                Ok(names) if part.contains(WILDCARDS) => {
-                    let entries = paths.iter().flat_map(|path| self.entries(path, &names));
-                    entries.map(|entry| entry.path()).collect()
-                }
-                _ => paths.iter().map(|path| path.join(part)).collect(),
+impl Walk<'_> {
+    /// Sorted. They need not exist.
+    pub(super) fn expand(&mut self, pattern: &FilePattern) -> Vec<PathBuf> {
+        let mut paths = vec![PathBuf::new()];
+        for part in &pattern.parts {
+            paths = match part {
+                Part::AnyDepth => self.descend(paths),
+                Part::Glob(_) => paths
+                    .iter()
+                    .flat_map(|path| self.entries(path, part))
+                    .map(|it| it.path())
+                    .collect(),
+                Part::Name(name) => paths.iter().map(|path| path.join(name)).collect(),
             };
         }
         paths.sort();
@@ -52,7 +41,6 @@ impl<'a> Walk<'a> {
 
     /// These directories and all below them, each once. Links come last, so real names win.
     fn descend(&mut self, tops: Vec<PathBuf>) -> Vec<PathBuf> {
-        let Ok(visible) = Pattern::new("*") else { return tops };
         let (mut all, mut seen, mut due) = (Vec::new(), HashSet::new(), VecDeque::from(tops));
         while let Some(path) = due.pop_front() {
             let is_new =
@@ -60,7 +48,7 @@ impl<'a> Walk<'a> {
             if !self.metadata(&path).is_some_and(is_new) {
                 continue;
             }
-            for entry in self.entries(&path, &visible) {
+            for entry in self.entries(&path, &Part::AnyDepth) {
                 match self.check(&entry.path(), entry.file_type()) {
                     Some(kind) if kind.is_dir() => due.push_front(entry.path()),
                     Some(kind) if kind.is_symlink() && !is_loop(&entry.path(), &path) => {
@@ -74,13 +62,11 @@ impl<'a> Walk<'a> {
         all
     }
 
-    fn entries(&mut self, directory: &Path, names: &Pattern) -> Vec<DirEntry> {
-        if self.hub.is_stopping() {
+    fn entries(&mut self, directory: &Path, names: &Part) -> Vec<DirEntry> {
+        if !(self.enter)(directory) {
             return Vec::new();
         }
-        let is_match = |entry: &DirEntry| {
-            entry.file_name().to_str().is_some_and(|name| names.matches_with(name, MATCHING))
-        };
+        let is_match = |entry: &DirEntry| names.matches(&entry.file_name());
         let entries = self.check(directory, fs::read_dir(directory)).into_iter().flatten();
         let readable = entries.map_while(|entry| self.check(directory, entry));
         let mut matched: Vec<_> = readable.filter(is_match).collect();
@@ -89,9 +75,8 @@ impl<'a> Walk<'a> {
     }
 
     fn check<T>(&mut self, path: &Path, outcome: io::Result<T>) -> Option<T> {
-        let is_absence = |kind| matches!(kind, ErrorKind::NotFound | ErrorKind::NotADirectory);
         match outcome {
-            Err(error) if !is_absence(error.kind()) => {
+            Err(error) if !is_absence(&error) => {
                 self.errors.insert(path.to_owned(), error);
                 None
             }

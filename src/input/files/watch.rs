@@ -57,7 +57,9 @@ async fn drive(
         hub.stop();
         sleep_for(clock, STOP_TIMEOUT)
     });
-    let pause = || sleep_for(clock, LOOK_INTERVAL).fuse();
+    // A follower is idle most of the time, and shows no progress.
+    let interval = if hub.config.follow { LOOK_INTERVAL * 5 } else { LOOK_INTERVAL };
+    let pause = || sleep_for(clock, interval).fuse();
     let (mut out_of_time, mut look) = (pin!(out_of_time), pin!(pause()));
     loop {
         select_biased! {

@@ -1,4 +1,4 @@
-//! The running forwarders, for `status` and so that nobody else moves their consumers.
+//! The running forwarders and inputs, for `status`.
 
 use std::sync::{Arc, Weak};
 
@@ -7,23 +7,23 @@ use crate::model::status::ForwarderStatus;
 use crate::queue::QueueError;
 use crate::runtime::Lock;
 
-/// A forwarder is listed for as long as it keeps this.
-pub(crate) type SharedStatus = Arc<Lock<ForwarderStatus>>;
-
+/// Each status is listed for as long as its owner keeps it.
 #[derive(Default)]
-pub(crate) struct Forwarders(Lock<Vec<Weak<Lock<ForwarderStatus>>>>);
+pub(crate) struct Registry<T>(Lock<Vec<Weak<Lock<T>>>>);
 
-impl Forwarders {
-    pub(crate) fn add(&self, status: &SharedStatus) {
+impl<T: Clone> Registry<T> {
+    pub(crate) fn add(&self, status: &Arc<Lock<T>>) {
         let mut all = self.0.lock();
         all.retain(|entry| entry.strong_count() > 0);
         all.push(Arc::downgrade(status));
     }
 
-    pub(super) fn list(&self) -> Vec<ForwarderStatus> {
+    pub(super) fn list(&self) -> Vec<T> {
         self.0.lock().iter().filter_map(Weak::upgrade).map(|entry| entry.lock().clone()).collect()
     }
+}
 
+impl Registry<ForwarderStatus> {
     /// A forwarder owns its consumer from when it is made, also while it waits to try again.
     pub(super) fn check_free(&self, queue: &Name, consumer: &Name) -> Result<(), QueueError> {
         let owns =
