@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::dir::{LogFile, Stat, Writers};
+use super::dir::{FileId, LogFile, Stat, Writers};
 use super::fingerprint::{Fingerprint, Milestones};
 use crate::decode::{Flush, Resume};
 use crate::session::{Checkpoint, Ticket};
@@ -22,6 +22,8 @@ pub(super) const PIECE_QUIET: Duration = Duration::from_secs(30);
 const ROTATED_QUIET: Duration = Duration::from_secs(10);
 /// The same if it has a successor, and nothing shows that its writer still has it.
 const SUCCEEDED_QUIET: Duration = Duration::from_secs(2);
+/// More than the timestamp with which any log may begin.
+const MIN_TELLING_BYTES: u64 = 64;
 /// A file with more than this lets the others go in between.
 const MAX_PASS_BYTES: u64 = 64 << 20;
 
@@ -218,6 +220,12 @@ impl Generation {
 
     pub(super) fn unsent_bytes(&self) -> u64 {
         self.fingerprint.len.max(self.lost_until).saturating_sub(self.resume.start())
+    }
+
+    /// Whether this is its file, wherever that has turned up. With no birth time and next to no
+    /// text, it is as likely another file that has been given the inode.
+    pub(super) fn has_file(&self, id: FileId) -> bool {
+        id == self.stat.id && (id.born_nanos > 0 || self.fingerprint.len >= MIN_TELLING_BYTES)
     }
 
     /// Whether the file of a rotated one is worth keeping open.

@@ -107,9 +107,10 @@ fn best_fit(
     let (is_strong, is_gone) = (fingerprint.is_strong(), status == Status::Gone);
     let mut best: Option<(usize, u64)> = None;
     for (at, file) in files.iter().enumerate().filter(|(_, file)| file.holder_of.is_none()) {
-        // With no birth time, an inode that comes back may be in use by another file.
+        let is_expected_here =
+            !is_gone && (file.is_named_after_log() || file.is_live() || !file.has_name());
         let is_same_file =
-            file.stat.id == stat.id && (is_strong || !is_gone || stat.id.born_nanos > 0);
+            generation.has_file(file.stat.id) || is_expected_here && file.stat.id == stat.id;
         let may_be_copy = || {
             let is_expected = file.is_usual() || names::unpacked(file.path()) == generation.place;
             file.is_named_after_log() && (is_strong || is_expected && !is_gone)
@@ -134,7 +135,7 @@ fn best_fit(
         match sign {
             _ if !is_fit => {}
             Sign::Unchanged => return Ok(Some((at, 0))),
-            Sign::ShortCopy if shorten_to(generation, file)? => return Ok(Some((at, 0))),
+            Sign::ShortCopy if shorten_to(generation, file, files)? => return Ok(Some((at, 0))),
             Sign::ShortCopy => {}
             _ if file.holds(fingerprint)?
                 || is_same_file && generation.is_ignored && file.is_opaque() =>
@@ -150,13 +151,26 @@ fn best_fit(
 }
 
 /// If the file has the generation's start, that takes its length, and the rest is lost.
-fn shorten_to(generation: &mut Generation, file: &Candidate<'_>) -> Result<bool, Upset> {
+fn shorten_to(
+    generation: &mut Generation,
+    file: &Candidate<'_>,
+    files: &[Candidate<'_>],
+) -> Result<bool, Upset> {
     let (Some(content), len) = (file.content(), file.len()?) else { return Ok(false) };
-    let is_copy = (1..generation.fingerprint.len).contains(&len)
-        && generation.milestones.begin_with(content, len)?;
-    if is_copy {
-        generation.lost_until = generation.lost_until.max(generation.fingerprint.len);
-        generation.fingerprint = Fingerprint::take(content, len)?.ok_or(Upset::Changed)?;
+    if !(1..generation.fingerprint.len).contains(&len)
+        || !generation.milestones.begin_with(content, len)?
+    {
+        return Ok(false);
     }
-    Ok(is_copy)
+    let fingerprint = Fingerprint::take(content, len)?.ok_or(Upset::Changed)?;
+    // It may be just the first bytes of a copy that is being made of another file.
+    for source in files.iter().filter(|it| it.is_live() || it.is_temporary() || it.is_twin_of(file))
+    {
+        if source.holds(fingerprint)? && source.len()? > len {
+            return Ok(false);
+        }
+    }
+    generation.lost_until = generation.lost_until.max(generation.fingerprint.len);
+    generation.fingerprint = fingerprint;
+    Ok(true)
 }

@@ -155,7 +155,11 @@ impl Pass {
 pub(super) fn open(dir: &dyn LogDir, generation: &Generation) -> io::Result<Content> {
     let file = generation.run.file.as_ref().map(|open| open.0.clone());
     let content = Content::new(file.map_or_else(|| dir.open(&generation.place), Ok)?)?;
-    let is_same = content.file.stat()?.id == generation.stat.id;
+    let stat = content.file.stat()?;
+    // A plain file is checked after each read, which would cost too much for a compressed one.
+    let is_known = !content.is_packed() || stat == generation.stat && generation.is_settled;
+    let is_same =
+        stat.id == generation.stat.id && (is_known || generation.fingerprint.is_in(&content)?);
     if is_same { Ok(content) } else { Err(io::ErrorKind::NotFound.into()) }
 }
 

@@ -374,7 +374,7 @@ impl<'a> Roster<'a> {
         };
         let content = self.dir.open(&path).and_then(Content::new);
         let holds = |it: &Generation| {
-            it.stat.id == stat.id
+            it.has_file(stat.id)
                 && content
                     .as_ref()
                     .is_ok_and(|content| it.fingerprint.is_in(content).unwrap_or(false))
