@@ -46,18 +46,23 @@ pub(super) struct InputTable {
     meta: BTreeMap<String, String>,
 }
 
-/// Makes each set of inputs wait for the set that it replaces.
+/// The inputs that run. A reload leaves those alone whose tables are the same, since they may hold
+/// deleted files open.
 #[derive(Default)]
-pub(super) struct Inputs {
-    /// Resolves when the last set has ended, with its threads.
-    ended: Option<Shared<oneshot::Receiver<()>>>,
+pub(super) struct Inputs(Vec<Input>);
+
+struct Input {
+    config: FilesConfig,
+    task: Shared<Task>,
+    /// Resolves when it has ended, with its threads.
+    ended: oneshot::Receiver<()>,
 }
 
 /// Turns what an input says into the agent's log and status.
 struct Reporter {
     status: Arc<Lock<InputStatus>>,
     queue: Name,
-    _until_the_threads_end: Arc<oneshot::Sender<()>>,
+    _until_the_threads_end: oneshot::Sender<()>,
 }
 
 impl Inputs {
@@ -69,19 +74,21 @@ impl Inputs {
         tables.iter().enumerate().map(config).collect()
     }
 
-    pub(super) fn tasks(&mut self, agent: &Agent, configs: Vec<FilesConfig>) -> Vec<Task> {
-        let (running, ended) = oneshot::channel();
-        let (running, earlier) = (Arc::new(running), self.ended.replace(ended.shared()));
-        let task = |config: FilesConfig| {
-            let (agent, earlier) = (agent.clone(), earlier.clone());
-            let reporter = Reporter::new(&agent, &config, running.clone());
+    pub(super) fn tasks(&mut self, agent: &Agent, mut configs: Vec<FilesConfig>) -> Vec<Task> {
+        let replaced = self.0.extract_if(.., |input| !configs.contains(&input.config));
+        let handover = future::join_all(replaced.map(|input| input.ended)).map(drop).shared();
+        configs.retain(|config| self.0.iter().all(|input| input.config != *config));
+        for config in configs {
+            let ((running, ended), handover) = (oneshot::channel(), handover.clone());
+            let reporter = Arc::new(Reporter::new(agent, &config, running));
+            let (agent, own_config) = (agent.clone(), config.clone());
             let run = async move {
-                timeout(&**agent.clock(), HANDOVER, future::OptionFuture::from(earlier)).await;
-                unless(agent.stopping(), follow(&agent, config, Arc::new(reporter))).await;
+                timeout(&**agent.clock(), HANDOVER, handover).await;
+                unless(agent.stopping(), follow(&agent, own_config, reporter)).await;
             };
-            run.boxed()
-        };
-        configs.into_iter().map(task).collect()
+            self.0.push(Input { config, task: run.boxed().shared(), ended });
+        }
+        self.0.iter().map(|input| input.task.clone().boxed()).collect()
     }
 }
 
@@ -140,7 +147,7 @@ async fn follow(agent: &Agent, config: FilesConfig, reporter: Arc<Reporter>) {
 }
 
 impl Reporter {
-    fn new(agent: &Agent, config: &FilesConfig, running: Arc<oneshot::Sender<()>>) -> Self {
+    fn new(agent: &Agent, config: &FilesConfig, running: oneshot::Sender<()>) -> Self {
         let queue = config.queue.clone().unwrap_or_default();
         let source = Vec::from_iter(config.files.iter().map(|it| it.to_string_lossy())).join(", ");
         let status = InputStatus { queue: queue.to_string(), source, ..InputStatus::default() };

@@ -21,7 +21,7 @@ pub(super) const SLOTS: u64 = 16;
 /// };
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Decoding {
     /// What a line of the input holds.
     pub format: Format,
@@ -44,7 +44,7 @@ pub enum Format {
 }
 
 /// Which lines make one record, with newlines between them.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub enum Join {
     /// Each line is a record.
     #[default]
@@ -101,6 +101,12 @@ impl Join {
     pub fn record_start(regex: &str) -> Result<Self, InvalidDecoding> {
         let regex = regex.parse().map_err(|error| InvalidDecoding(format!("{error}")))?;
         Ok(Self::RecordStart(Pattern(regex)))
+    }
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_str() == other.0.as_str()
     }
 }
 

@@ -6,6 +6,8 @@ pub(super) enum Trace {
     /// A line that a trace may follow.
     #[default]
     Line,
+    /// An exception whose frames are sure to come, after this many more lines of message at most.
+    Message(u8),
     /// An exception of Java, .NET or Node, or indented frames.
     Frames,
     /// Node names a source file, and shows a line of it before the error.
@@ -22,6 +24,8 @@ pub(super) enum Trace {
     Rust,
 }
 
+const MESSAGE: Trace = Trace::Message(32);
+const LEVELS: [&str; 7] = ["TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL", "SEVERE"];
 const FAILURE_WORDS: [&str; 7] = ["error", "exception", "fail", "fatal", "severe", "warn", "crit"];
 /// Enough of a line to tell what it is, so that a long one costs no more.
 const HEAD_BYTES: usize = 1024;
@@ -29,7 +33,7 @@ const HEAD_BYTES: usize = 1024;
 impl Trace {
     pub(super) fn starting_with(line: &[u8]) -> Self {
         let line = &*head(line);
-        if is_traceback(line) {
+        if is_traceback(line) || line.starts_with("  File \"") {
             Self::PythonFrames
         } else if starts_with_any(line, &["panic: ", "fatal error: "])
             || line.contains("http: panic serving")
@@ -39,9 +43,10 @@ impl Trace {
         } else if line.starts_with("thread '") && line.contains(" panicked at ") {
             if line.ends_with(':') { Self::RustPanic } else { Self::Rust }
         } else if starts_with_any(line, &["Exception in thread \"", "Unhandled exception. "])
-            || is_frame(line)
-            || exception_name(line).is_some()
+            || is_qualified_exception(line)
         {
+            MESSAGE
+        } else if is_frame(line) || exception_name(line).is_some() {
             Self::Frames
         } else if is_node_file(line) {
             Self::NodeFile
@@ -58,18 +63,25 @@ impl Trace {
             Self::Line | Self::PythonChain if is_traceback(line) => Some(Self::PythonFrames),
             Self::Line if is_goroutine(line) => Some(Self::Go),
             Self::Line | Self::Frames if is_backtrace(line) => Some(Self::Rust),
+            Self::Line if is_qualified_exception(line) => Some(MESSAGE),
             Self::Line => {
                 // A bare `Error: …` is often a message of its own, unlike `java.io.IOException: …`.
-                let is_exception = exception_name(line)
-                    .is_some_and(|name| name.contains('.') || speaks_of_failure(so_far));
+                let is_exception = exception_name(line).is_some_and(|_| speaks_of_failure(so_far));
                 (is_exception || is_frame(line)).then_some(Self::Frames)
             }
+            Self::Message(_) if is_frame(line) => Some(Self::Frames),
+            Self::Message(left) => {
+                left.checked_sub(1).filter(|_| !starts_entry(line)).map(Self::Message)
+            }
+            Self::Frames if starts_with_any(line.trim_start(), &["Caused by:", "Suppressed:"]) => {
+                Some(MESSAGE)
+            }
             Self::Frames => {
-                let goes_on = starts_with_any(line, &["Caused by:", "--- End of ", "Node.js v"]);
+                let goes_on = starts_with_any(line, &["--- End of ", "Node.js v"]);
                 (is_indented || goes_on || line == "}" || line.is_empty()).then_some(self)
             }
             Self::NodeFile => Some(Self::NodeSource),
-            Self::NodeSource if exception_name(line).is_some() => Some(Self::Frames),
+            Self::NodeSource if exception_name(line).is_some() => Some(MESSAGE),
             Self::NodeSource => {
                 (is_indented || line.is_empty() || line.starts_with('^')).then_some(self)
             }
@@ -129,8 +141,21 @@ fn exception_name(line: &str) -> Option<&str> {
     .then_some(name)
 }
 
+fn is_qualified_exception(line: &str) -> bool {
+    exception_name(line).is_some_and(|name| name.contains('.'))
+}
+
+/// Whether it looks like the first line of a log's entry: it has a time or a level early on.
+fn starts_entry(line: &str) -> bool {
+    let start = &line.as_bytes()[..line.len().min(48)];
+    let is_time = |it: &[u8]| matches!(it, [b'0'..=b'9', b':', b'0'..=b'9', b'0'..=b'9', b':']);
+    line.starts_with("{\"")
+        || start.windows(5).any(is_time)
+        || LEVELS.iter().any(|it| memchr::memmem::find(start, it.as_bytes()).is_some())
+}
+
 fn is_frame(line: &str) -> bool {
-    line.starts_with([' ', '\t']) && starts_with_any(line.trim_start(), &["at ", "---> "])
+    line.starts_with([' ', '\t']) && starts_with_any(line.trim_start(), &["at ", "---> ", "... "])
 }
 
 fn is_traceback(line: &str) -> bool {

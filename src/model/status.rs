@@ -118,7 +118,7 @@ pub struct ForwarderStatus {
     pub paused: bool,
 }
 
-/// One of the agent's own inputs. Its counters start with the agent, and with each reload.
+/// One of the agent's own inputs. Its counters start with the agent, and when its table changes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "http", derive(serde::Serialize))]
 #[non_exhaustive]

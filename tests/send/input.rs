@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::bench::{Bench, assert_says};
+use crate::bench::{Bench, assert_says, numbered};
 use crate::process::{self, AgentProcess, ackline, wait_until};
 
 fn status(bench: &Bench) -> Value {
@@ -122,4 +122,21 @@ fn the_daemon_sets_configuration_carries_a_pods_line_to_the_centre() {
     let mut read = centre.command(&["read", "--queue", "pods"]);
     read.env("ACKLINE_SECRET", "the central agent's secret");
     wait_until("the line", || process::run(&mut read, b"").stdout == b"shop_web_1\n");
+}
+
+#[test]
+fn a_deleted_file_that_waits_for_room_outlives_a_reload() {
+    let bench = Bench::with_config("max_queue_size = '64KiB'\n[[input]]\nfiles = '*.txt'\n");
+    let text = numbered("line", 20_000);
+    bench.write("a.txt", &text);
+    wait_until("the file to be seen", || status(&bench)[0]["unsent_bytes"] != 0);
+    bench.remove("a.txt");
+    bench.agent.running().signal(Signal::HUP);
+    bench.agent.wait_for_log("are reloaded");
+    let mut read = Vec::new();
+    wait_until("all lines", || {
+        read.extend(bench.read(&["--consumer", "c"]));
+        read.len() >= text.len()
+    });
+    assert!(read == text.as_bytes());
 }

@@ -108,3 +108,18 @@ fn a_rotation_that_cannot_be_unpacked_is_warned_of_only_if_it_was_never_seen() {
     assert!(bench.send(&["app.log"]).contains("app.log.2.xz is compressed"));
     assert!(!bench.send(&["app.log"]).contains("warning"));
 }
+
+#[test]
+fn an_unfinished_archive_is_an_error_and_its_last_line_waits() {
+    let (bench, text) = (Bench::new(), numbered("line", 50_000));
+    let whole = zstd::encode_all(text.as_bytes(), 1).unwrap();
+    bench.write("a.zst", &whole[..whole.len() / 2]);
+    for _ in 0..2 {
+        assert!(bench.send_fails(&["a.zst"]).contains("a.zst is unfinished or damaged"));
+    }
+    bench.write("a.zst", &whole);
+    bench.send(&["a.zst"]);
+    assert!(bench.stored() == text);
+    let piped = process::failed(process::run(&mut bench.command(&[]), &whole[..100]));
+    assert!(piped.contains("standard input is compressed"), "{piped}");
+}

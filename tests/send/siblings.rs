@@ -99,3 +99,48 @@ fn the_file_that_is_taken_as_the_copy_is_named() {
     bench.write("app.log", "3\n");
     assert_says(&bench.send(&["app.log"]), "app.log is finished from its copy");
 }
+
+#[test]
+fn a_log_with_a_number_or_a_date_in_its_name_has_rotations_like_any_other() {
+    for name in ["10.0.0.1.log", "10.0.0.1", "db-2030-01-01.log", "app.1.log"] {
+        for (rotate, end) in
+            [(Bench::rename as fn(&Bench, &str, &str), ""), (Bench::copy, ""), (Bench::copy, "*")]
+        {
+            let (bench, pattern) = (Bench::new(), format!("{name}{end}"));
+            bench.write("app.log", "");
+            bench.write(name, "1\n");
+            bench.send(&[&pattern, "app.log"]);
+            bench.append(name, "2\n");
+            for (age, next) in [(2, "3\n"), (1, "4\n")] {
+                rotate(&bench, name, &format!("{name}.{age}"));
+                bench.write(name, next);
+            }
+            bench.send(&[&pattern, "app.log"]);
+            assert_eq!(bench.stored(), "1\n2\n3\n4\n", "{pattern}");
+        }
+    }
+}
+
+#[test]
+fn numbered_logs_are_followed_apart_and_their_unfinished_lines_wait() {
+    let bench = Bench::new();
+    let names = ["10.0.0.1.log", "10.0.0.2.log", "app.log.2030-01-01"];
+    let _followers = names.map(|name| {
+        bench.write(name, "1\nhalf");
+        bench.start(&[name, "--follow"])
+    });
+    bench.expect("1\n1\n1\n");
+    names.iter().for_each(|name| bench.append(name, " line\n"));
+    bench.expect("1\n1\n1\nhalf line\nhalf line\nhalf line\n");
+}
+
+#[test]
+fn a_wider_argument_sends_the_older_rotations_and_again_only_what_it_names() {
+    let bench = Bench::new();
+    bench.write("app.log.1", "old\n");
+    bench.write("app.log", "new\n");
+    for args in [&["app.log"][..], &["app.log*"], &["app.log.1", "--again"], &["app.log*"]] {
+        bench.send(args);
+    }
+    assert_eq!(bench.stored(), "new\nold\nold\n");
+}

@@ -89,7 +89,10 @@ fn two_at_once_share_it_but_not_a_file() {
     let _follower = bench.start(&["a.log", "--follow"]);
     bench.expect("a\n");
     bench.send(&["b.log"]);
-    assert_says(&bench.send_fails(&["a.log", "--again"]), "another ackline send is sending");
+    assert_says(
+        &bench.send_fails(&["a.log", "--again"]),
+        "another ackline send or input is sending",
+    );
     bench.send(&["a.log", "--queue", "second"]);
     bench.append("a.log", "a\n");
     bench.expect("a\nb\na\n");
@@ -111,8 +114,11 @@ fn a_bookmark_of_version_1_resumes_even_under_another_device_number() {
     let fields: String = FIXTURE.lines().skip(2).map(local).collect();
     fs::create_dir_all(bench.path("state/ackline/send/default")).unwrap();
     bench.write("state/ackline/send/default/0.bookmark", sealed(&fields));
+    bench.write("app.log.1", "older\n");
+    File::open(bench.path("app.log.1")).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
     bench.send(&["app.log"]);
-    assert_eq!(bench.stored(), "two\nthree\n");
+    bench.send(&["app.log.1"]);
+    assert_eq!(bench.stored(), "two\nthree\nolder\n");
     assert_eq!(bench.records()[0]["session_id"], "0123456789abcdef0123456789abcdef");
 }
 

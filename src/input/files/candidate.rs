@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -25,6 +26,8 @@ pub(super) struct Candidate<'a> {
     pub(super) holder_of: Option<usize>,
     content: OnceCell<io::Result<Content>>,
     len: OnceCell<u64>,
+    /// Of the live file, as it was before any other was read.
+    first_fingerprint: Option<Fingerprint>,
 }
 
 /// The files changed meanwhile, or the log's own cannot be read.
@@ -44,22 +47,34 @@ impl<'a> Candidate<'a> {
         let new = |related, stat: Stat, matched| {
             let (is_settled, (holder_of, content, len)) =
                 (stat.is_settled(&*hub.clock), Default::default());
-            Self { dir, hub, related, stat, is_settled, matched, holder_of, content, len }
+            Self {
+                dir,
+                hub,
+                related,
+                stat,
+                is_settled,
+                matched,
+                holder_of,
+                content,
+                len,
+                first_fingerprint: None,
+            }
         };
         let mut files = Vec::<Self>::new();
         for related in related {
             let is_live = related.relation == Relation::Live;
             let stat = match dir.stat(&related.path) {
                 Ok(stat) if files.iter().all(|file| file.stat.id != stat.id) => stat,
+                Err(error) if is_absence(&error) && !related.is_link => return Err(Upset::Changed),
                 Err(error) if is_live && !is_absence(&error) => Err(error)?,
                 _ => continue,
             };
             let name = log.name.with_file_name(file_name(&related.path));
             let is_beside = parent(&related.path) == parent(&log.path);
             let argument = dir.argument_of(&name).filter(|_| is_beside);
-            let file = new(related.clone(), stat, argument.map(|argument| (argument, name)));
+            let mut file = new(related.clone(), stat, argument.map(|argument| (argument, name)));
             if is_live {
-                file.len()?;
+                file.first_fingerprint = Some(file.fingerprint(file.len()?)?);
                 if let Some(error) = file.error().filter(|_| file.matched.is_some()) {
                     return Err(io::Error::new(error.kind(), error.to_string()).into());
                 }
@@ -103,6 +118,15 @@ impl<'a> Candidate<'a> {
         }
         let len = self.read(|content| content.measure(&self.hub.config.decoding, u64::MAX))?;
         Ok(*self.len.get_or_init(|| len))
+    }
+
+    pub(super) fn fingerprint(&self, len: u64) -> Result<Fingerprint, Upset> {
+        match self.first_fingerprint.filter(|it| it.len == len) {
+            None if len > 0 => {
+                self.read(|content| Fingerprint::take(content, len))?.ok_or(Upset::Changed)
+            }
+            known => Ok(known.unwrap_or_default()),
+        }
     }
 
     pub(super) fn holds(&self, fingerprint: Fingerprint) -> Result<bool, Upset> {
@@ -178,12 +202,15 @@ impl From<io::Error> for Upset {
 /// By their names, since compressing a file may change its time. Numbers rise with age, unless the
 /// times of the plain files all say otherwise.
 fn sort_oldest_first(files: &mut [Candidate<'_>]) {
+    let name = |file: &Candidate<'_>| names::unpacked(file_name(file.path()));
+    let originals: HashSet<_> =
+        files.iter().filter_map(|it| Some(names::split(&name(it))?.0)).collect();
+    // Such a file is newer than the rotations that are made from it.
+    let is_source = |file: &Candidate<'_>| file.is_temporary() || originals.contains(&name(file));
     let number = |file: &Candidate<'_>| {
-        file.scheme().and_then(|_| names::number(&names::unpacked(file.path())))
+        names::number(&name(file)).filter(|_| file.scheme().is_some() && !is_source(file))
     };
-    files.sort_by_cached_key(|file| {
-        (file.is_temporary(), Reverse(number(file)), names::unpacked(file_name(file.path())))
-    });
+    files.sort_by_cached_key(|file| (is_source(file), Reverse(number(file)), name(file)));
     let numbered = files.partition_point(|file| number(file).is_some());
     let plain = files[..numbered].iter().filter(|it| !it.has_packed_name());
     let times: Vec<_> = plain.map(|file| file.stat.modified_nanos).collect();

@@ -7,7 +7,7 @@ use crate::decode::Decoding;
 use crate::model::Name;
 
 /// What [`send`](super::send) sends. The fields stand for the options of `ackline send`.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct FilesConfig {
     /// Files, pipes or patterns. With none, it is standard input.
     pub files: Vec<PathBuf>,

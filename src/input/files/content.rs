@@ -15,6 +15,8 @@ pub(super) struct Content {
     packing: Packing,
     /// It only goes forward, so a read further back starts another.
     unpacker: RefCell<Option<(u64, Box<dyn Read>)>>,
+    /// Why it could not be unpacked further.
+    damage: RefCell<Option<io::Error>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -49,7 +51,12 @@ impl Packing {
 
 impl Content {
     pub(super) fn new(file: Rc<dyn LogFile>) -> io::Result<Self> {
-        Ok(Self { packing: Packing::of(&*file)?, file, unpacker: RefCell::default() })
+        Ok(Self {
+            packing: Packing::of(&*file)?,
+            file,
+            unpacker: RefCell::default(),
+            damage: RefCell::default(),
+        })
     }
 
     pub(super) fn is_opaque(&self) -> bool {
@@ -86,13 +93,25 @@ impl Content {
                 &mut buffer[filled..]
             }) {
                 Err(error) if error.raw_os_error().is_some() => return Err(error),
-                Ok(0) | Err(_) => break,
+                Err(error) => {
+                    self.damage.borrow_mut().get_or_insert(error);
+                    break;
+                }
+                Ok(0) => break,
                 Ok(count) => count,
             };
             filled += if *at < position { 0 } else { count };
             *at += count as u64;
         }
         Ok(filled)
+    }
+
+    /// Why a compressed text stops at `end`, if it is unfinished or damaged there.
+    pub(super) fn damage_at(&self, end: u64) -> Option<io::Error> {
+        self.read_at(&mut [0], end)
+            .err()
+            .or_else(|| self.damage.take())
+            .filter(|_| self.is_packed())
     }
 
     /// Where the text ends, looking no further than `most` in a compressed file. NULs at the end are
@@ -135,7 +154,10 @@ impl Content {
             let start = end.saturating_sub(block.len() as u64);
             let count = self.file.read_at(&mut block[..(end - start) as usize], start)?;
             if let Some(text) = text_len(&block[..count]) {
-                return Ok((start + text, len));
+                // A line that was written meanwhile may reach into what was NULs a moment ago.
+                let (end, room) = (start + text, block.len().min((len - start - text) as usize));
+                let count = self.file.read_at(&mut block[..room], end)?;
+                return Ok((end + text_len(&block[..count]).unwrap_or(0), len));
             }
             end = self.end_of_data_before(start);
             block.resize(BLOCK_BYTES, 0);

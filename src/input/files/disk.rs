@@ -70,9 +70,11 @@ impl LogDir for Disk<'_> {
             if pattern.is_path() {
                 self.watch(parent(pattern.absolute()));
             }
-            for name in
-                walk.expand(pattern).into_iter().filter(|name| self.argument_of(name).is_some())
-            {
+            for name in walk.expand(pattern) {
+                if self.argument_of(&name).is_none() {
+                    has_match |= name.is_file();
+                    continue;
+                }
                 if last_folder.0 != parent(&name) {
                     let is_state = parent(&name)
                         .canonicalize()

@@ -174,7 +174,7 @@ fn parse_blocks(mut text: &str) -> Option<Bookmark> {
     })
 }
 
-/// One `key value` a line, after their checksum. The log's path is left for the caller to resolve.
+/// One `key value` a line, after their checksum. The log's name and path are left for the caller to resolve.
 fn parse_format_1(text: &str) -> Option<Bookmark> {
     let (sum, fields) = text.split_once('\n')?;
     let field = |key: &str| {
@@ -203,7 +203,6 @@ fn parse_format_1(text: &str) -> Option<Bookmark> {
         resume: Resume::at(acknowledged),
         ..Generation::new(field("ticket")?.parse().ok()?, name.clone(), 1)
     };
-    let name = super::names::family(&name);
     let log = Log {
         path: name.clone(),
         name,

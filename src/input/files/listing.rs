@@ -34,6 +34,7 @@ struct Listing {
 pub(super) struct Related {
     pub(super) path: PathBuf,
     inode: u64,
+    pub(super) is_link: bool,
     pub(super) relation: Relation,
 }
 
@@ -49,9 +50,18 @@ pub(super) enum Relation {
 }
 
 impl Related {
+    fn new(folder: &Path, entry: &Entry, relation: Relation) -> Self {
+        Self {
+            path: folder.join(&entry.name),
+            inode: entry.inode,
+            is_link: entry.kind == EntryKind::Link,
+            relation,
+        }
+    }
+
     /// For a file that is deleted, and still open.
     pub(super) fn nameless() -> Self {
-        Self { path: PathBuf::new(), inode: 0, relation: Relation::Renamed }
+        Self { path: PathBuf::new(), inode: 0, is_link: false, relation: Relation::Renamed }
     }
 }
 
@@ -76,11 +86,7 @@ impl Listings {
         let (mut found, mut originals) = (Vec::new(), vec![log.path.clone()]);
         let own = self.get(dir, parent(&log.path), clock).named(file_name(&log.path));
         if let Some(entry) = own {
-            found.push(Related {
-                path: log.path.clone(),
-                inode: entry.inode,
-                relation: Relation::Live,
-            });
+            found.push(Related::new(parent(&log.path), entry, Relation::Live));
             if let (EntryKind::Link, Ok(target)) = (entry.kind, dir.resolve(&log.path)) {
                 // If that exists, the names after it are its own rotations.
                 originals.extend(
@@ -105,26 +111,22 @@ impl Listings {
                     .flatten()
                     .map(|&it| &listing.entries[it])
                 {
-                    let scheme = Scheme::of_file(entry.name.as_ref(), name);
+                    // A file that passes for a rotation may have rotations of its own.
+                    let own_names = log.generations.iter().map(|it| file_name(&it.name));
+                    let scheme = [name]
+                        .into_iter()
+                        .chain(own_names)
+                        .find_map(|it| Scheme::of_file(entry.name.as_ref(), it));
                     let relation = scheme
                         .filter(|_| !has_rival)
                         .map_or(Relation::Namesake, Relation::Rotation);
-                    found.push(Related {
-                        path: folder.join(&entry.name),
-                        inode: entry.inode,
-                        relation,
-                    });
+                    found.push(Related::new(&folder, entry, relation));
                 }
                 for known in &log.generations {
                     let entry =
                         listing.by_inode.get(&known.stat.id.inode).map(|&it| &listing.entries[it]);
-                    let renamed =
-                        |entry: &Entry| (folder.join(&entry.name), entry.inode, Relation::Renamed);
-                    found.extend(entry.map(renamed).map(|(path, inode, relation)| Related {
-                        path,
-                        inode,
-                        relation,
-                    }));
+                    found
+                        .extend(entry.map(|entry| Related::new(&folder, entry, Relation::Renamed)));
                 }
             }
         }

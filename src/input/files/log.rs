@@ -228,6 +228,16 @@ impl Generation {
         id == self.stat.id && (id.born_nanos > 0 || self.fingerprint.len >= MIN_TELLING_BYTES)
     }
 
+    /// It was first seen under the name that it has, and that is no copy of another file.
+    fn is_written_in_place(&self) -> bool {
+        self.name.file_name() == self.place.file_name() && !self.has_copy && !self.run.is_packed
+    }
+
+    /// Whether it has more than the start of a line.
+    pub(super) fn is_telling(&self) -> bool {
+        self.fingerprint.len >= MIN_TELLING_BYTES || self.resume.start() > 0
+    }
+
     /// Whether the file of a rotated one is worth keeping open.
     pub(super) fn may_grow(&self, now: Instant) -> bool {
         self.unsent_bytes() > 0 || self.run.grew_at.is_some_and(|at| now - at < ROTATED_QUIET)
@@ -370,8 +380,13 @@ impl Generation {
         let Situation { now, is_following, .. } = *situation;
         let (Transient { held, held_since, .. }, grew_at) =
             (&self.run, self.run.grew_at.unwrap_or(now));
-        let (is_at_end, is_live) =
-            (self.run.examined == self.fingerprint.len, self.status == Status::Live);
+        // A program that writes to `app.log.2030-01-01` has no file under the log's own name.
+        let is_newest_dated =
+            !has_successor && self.status == Status::Rotated && self.is_written_in_place();
+        let (is_at_end, is_live) = (
+            self.run.examined == self.fingerprint.len,
+            self.status == Status::Live || is_newest_dated,
+        );
         let line_due =
             (held.line && is_at_end).then(|| match (is_following && is_live, self.scale) {
                 (true, 1) => None,

@@ -23,7 +23,8 @@ enum Sign {
     ShortCopy,
 }
 
-/// Each sign is tried for all generations before the next.
+/// Each sign is tried for all generations before the next. Those whose few bytes would fit any file
+/// get what is left.
 pub(super) fn assign(
     generations: &mut [Generation],
     files: &mut [Candidate<'_>],
@@ -31,8 +32,12 @@ pub(super) fn assign(
 ) -> Result<(), Upset> {
     use Sign::*;
     let count = generations.len();
-    for sign in [Unchanged, SameFile, Replaced, SameFileElsewhere, Copy, ShortCopy] {
-        for (index, generation) in generations.iter_mut().enumerate() {
+    let signs = [Unchanged, SameFile, Replaced, SameFileElsewhere, Copy, ShortCopy];
+    for (is_telling, sign) in [true, false].into_iter().flat_map(|it| signs.map(|sign| (it, sign)))
+    {
+        for (index, generation) in
+            generations.iter_mut().enumerate().filter(|it| it.1.is_telling() == is_telling)
+        {
             let own = files.iter().position(|file| file.holder_of == Some(index));
             // A deleted file gives way to a named one that has as much.
             let is_placed = own.is_some_and(|at| files[at].has_name() || sign == ShortCopy);
@@ -162,7 +167,7 @@ fn shorten_to(
     {
         return Ok(false);
     }
-    let fingerprint = Fingerprint::take(content, len)?.ok_or(Upset::Changed)?;
+    let fingerprint = file.fingerprint(len)?;
     // It may be just the first bytes of a copy that is being made of another file.
     for source in files.iter().filter(|it| it.is_live() || it.is_temporary() || it.is_twin_of(file))
     {

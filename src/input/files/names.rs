@@ -61,13 +61,25 @@ pub(super) fn unpacked(path: &Path) -> PathBuf {
     }
 }
 
-/// The log whose rotation a file seems to be, by its name alone. Otherwise the name itself.
-pub(super) fn family(path: &Path) -> PathBuf {
-    let path = &unpacked(path);
-    let is_usual =
-        |original: &PathBuf| Scheme::of(path, original).is_some_and(|way| way.is_usual());
-    let original = split(path).map(|(original, _)| original).filter(is_usual);
-    original.map_or_else(|| path.to_owned(), |original| family(&original))
+/// The log that a file belongs to, which may be its own name.
+///
+/// `app.log.1` and `messages.1` are rotations by their names alone. `10.0.0.1.log` or
+/// `app-2030-01-01.log` is one only if what is left without the number is a log, and it has not been
+/// taken for a log itself.
+pub(super) fn family(
+    path: &Path,
+    is_known: &dyn Fn(&Path) -> bool,
+    exists: &dyn Fn(&Path) -> bool,
+) -> PathBuf {
+    let path = unpacked(path);
+    let is_its_log = |original: &PathBuf| {
+        let Some(scheme) = Scheme::of(&path, original) else { return false };
+        let is_sure =
+            !scheme.is_ambiguous && !bytes(original).last().is_some_and(u8::is_ascii_digit);
+        is_sure || scheme.is_usual() && !is_known(&path) && (is_known(original) || exists(original))
+    };
+    let original = split(&path).map(|(original, _)| original).filter(is_its_log);
+    original.map_or_else(|| path.clone(), |original| family(&original, is_known, exists))
 }
 
 /// A rotation's number, unless that is a date. It rises with age.
@@ -120,8 +132,19 @@ mod tests {
             ("worker-8080.log", "worker-8080.log"),
             ("worker-2", "worker-2"),
             ("1.log", "1.log"),
+            ("app.9.log", "app.9.log"),
+            ("db-2030-01-01.log.gz", "db-2030-01-01.log"),
+            ("10.0.0.1.log.2.gz", "10.0.0.1.log"),
+            ("10.0.0.1.1", "10.0.0.1"),
+            ("10.0.0.2", "10.0.0.2"),
         ] {
-            assert_eq!(family(Path::new(name)), Path::new(expected));
+            let exists = |it: &Path| {
+                ["app.log", "worker.log", "worker-2.log", "10.0.0.1"].iter().any(|log| it == *log)
+            };
+            assert_eq!(
+                family(Path::new(name), &|it| it == "app.9.log", &exists),
+                Path::new(expected)
+            );
         }
     }
 }

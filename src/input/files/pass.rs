@@ -23,6 +23,7 @@ const ENCODING_BYTES: usize = 45 + 2 * 41;
 
 pub(super) struct Pass {
     name: PathBuf,
+    place: PathBuf,
     content: Content,
     /// It covers all that is read.
     fingerprint: Fingerprint,
@@ -62,6 +63,7 @@ impl Pass {
             ((resume.start(), Flush::Nothing), Default::default());
         Ok(Self {
             name,
+            place: generation.place.clone(),
             content,
             fingerprint,
             until,
@@ -95,7 +97,12 @@ impl Pass {
             }
             let (is_last, now) = (decoder.read_position() >= self.until, hub.clock.unix_micros());
             let flush = if is_last { self.flush } else { Flush::Nothing };
-            for (flush, shift) in [(Flush::Nothing, 0), (flush, self.flush_shift)] {
+            let damage = (is_last && self.until == self.fingerprint.len)
+                .then(|| self.content.damage_at(self.until))
+                .flatten();
+            // The rest of its last line may yet come.
+            let most = if damage.is_some() { Flush::Joined } else { Flush::All };
+            for (flush, shift) in [(Flush::Nothing, 0), (flush.min(most), self.flush_shift)] {
                 while let Some(Piece { mut record, seq_no }) = decoder.next(flush) {
                     let seq_no = seq_no + shift;
                     self.has_caught_up |= seq_no >= *last_seq_no;
@@ -117,7 +124,16 @@ impl Pass {
                 }
             }
             hub.note_oddities(self.name.display(), &mut decoder);
-            self.held = Held { joined: decoder.holds_joined(), line: decoder.held() == Flush::All };
+            self.held = Held {
+                joined: decoder.holds_joined(),
+                line: decoder.held() == Flush::All && damage.is_none(),
+            };
+            if let Some(error) = damage.filter(|_| flush == Flush::Nothing) {
+                hub.complain(format_args!(
+                    "{} is unfinished or damaged: {error}",
+                    self.place.display()
+                ));
+            }
             (self.resume, self.reached) =
                 (decoder.resume(), (decoder.read_position().min(self.until), flush));
             if is_last {

@@ -102,10 +102,13 @@ impl<'a> Roster<'a> {
     }
 
     fn begin(&mut self) -> anyhow::Result<()> {
-        let known: HashSet<_> =
-            self.dormant.values().filter_map(|log| self.dir.argument_of(&log.name)).collect();
+        let names = self
+            .dormant
+            .values()
+            .flat_map(|log| log.generations.iter().map(|it| &it.name).chain([&log.name]));
+        let known: HashSet<_> = names.filter_map(|name| self.dir.argument_of(name)).collect();
         let is_new = |index: &usize| {
-            self.config.again || !known.contains(index) && !self.state.has_begun(*index)
+            self.config.again || !self.state.has_begun(*index, known.contains(index))
         };
         self.new_arguments = (0..self.config.files.len()).filter(is_new).collect();
         let Some(absent) = self.scan(true)? else { return Ok(()) };
@@ -132,12 +135,15 @@ impl<'a> Roster<'a> {
         let Some(mut scan) = self.dir.scan() else { return Ok(None) };
         self.listings.reset(scan.archives);
         let mut folders = HashMap::new();
-        for name in scan.found.iter().map(|found| names::family(found)) {
-            let folder = folders
-                .entry(parent(&name).to_owned())
-                .or_insert_with(|| self.dir.resolve(parent(&name)));
+        // A follower that has other files goes on with those.
+        let must_be_free = is_first && (!self.config.follow || scan.found.len() == 1);
+        for found in &scan.found {
+            let folder =
+                folders.entry(parent(found)).or_insert_with(|| self.dir.resolve(parent(found)));
             if let Ok(folder) = folder {
-                scan.errors.extend(self.track(folder.join(file_name(&name)), name, is_first)?);
+                let path = self.family(&folder.join(file_name(found)));
+                let name = found.with_file_name(file_name(&path));
+                scan.errors.extend(self.track(path, name, must_be_free)?);
             }
         }
         let is_covered = |log: &&Log| is_first && self.dir.argument_of(&log.name).is_some();
@@ -172,6 +178,15 @@ impl<'a> Roster<'a> {
         Ok(Some(scan.absent))
     }
 
+    fn is_tracked(&self, path: &Path) -> bool {
+        self.key_of(path).is_some_and(|key| self.logs[&key].log.path == path)
+    }
+
+    fn family(&self, path: &Path) -> PathBuf {
+        let is_known = |path: &Path| self.is_tracked(path) || self.dormant.contains_key(path);
+        names::family(path, &is_known, &|path| self.dir.stat(path).is_ok())
+    }
+
     pub(super) fn key_of(&self, path: &Path) -> Option<Key> {
         self.keys.get(path).copied().filter(|key| self.logs.contains_key(key))
     }
@@ -189,8 +204,16 @@ impl<'a> Roster<'a> {
             let signature = signature(self.dir, log, &related, clock);
             let is_new = |argument| self.new_arguments.contains(&argument);
             let (dir, hub, open_files, is_first) = (self.dir, self.hub, self.open_files, *is_first);
-            let survey =
-                Surveyor { dir, hub, open_files, is_new: &is_new, log, is_first }.survey(&related);
+            let survey = Surveyor {
+                dir,
+                hub,
+                open_files,
+                is_new: &is_new,
+                family: &|path| self.family(path),
+                log,
+                is_first,
+            }
+            .survey(&related);
             surveys.push((key, related, signature, survey));
         }
         // A name that has come or gone meanwhile shows in a second listing.
@@ -261,7 +284,14 @@ impl<'a> Roster<'a> {
         let (hub, now, is_agent_away) = (self.hub, self.hub.clock.now(), self.hub.is_agent_away());
         let (mut files, mut unsent, mut waiting) = (0, 0, Vec::new());
         for Tracked { log, has_live_file, .. } in self.logs.values_mut() {
-            (files, unsent) = (files + u64::from(*has_live_file), unsent + log.unsent_bytes());
+            (files, unsent) = (
+                files
+                    + u64::from(
+                        *has_live_file
+                            || log.generations.iter().any(|it| it.status == Status::Rotated),
+                    ),
+                unsent + log.unsent_bytes(),
+            );
             for generation in &mut log.generations {
                 let Some(obstacle) = generation.obstacle(now, is_agent_away) else { continue };
                 let words = || format!("{} {obstacle}", generation.place.display());
@@ -285,22 +315,19 @@ impl<'a> Roster<'a> {
         name: PathBuf,
         must_be_free: bool,
     ) -> anyhow::Result<Option<String>> {
-        if self.key_of(&path).is_some_and(|key| self.logs[&key].log.path == path) {
+        if self.is_tracked(&path) {
             return Ok(None);
         }
         if !self.state.claim(&path)? {
             let busy = format!(
-                "another ackline send is sending {} to this queue and agent",
+                "another ackline send or input is sending {} to this queue and agent",
                 name.display()
             );
             ensure!(!must_be_free, busy);
             return Ok(Some(busy));
         }
         self.dormant.remove(&path);
-        let stored = self
-            .state
-            .reload(&path)?
-            .filter(|_| !self.config.again || self.new_arguments.is_empty());
+        let stored = self.state.reload(&path)?;
         let is_first = stored.is_none();
         let mut log = Log { path: path.clone(), name, ..stored.unwrap_or_default() };
         log.doubt();

@@ -18,8 +18,9 @@ pub(super) trait State {
     fn sync(&mut self, path: &Path) -> anyhow::Result<()>;
     /// Syncs all at once, if that is cheaper than syncing this many one by one.
     fn sync_if_many(&mut self, count: usize) -> anyhow::Result<()>;
-    /// Whether an earlier run has looked at the files of this argument.
-    fn has_begun(&self, argument: usize) -> bool;
+    /// Whether an earlier run has looked at the files of this argument. `is_known` if it matches a
+    /// stored log.
+    fn has_begun(&self, argument: usize, is_known: bool) -> bool;
     /// Syncs all, and notes that this run's arguments have begun.
     fn begin(&mut self) -> anyhow::Result<()>;
 }

@@ -4,7 +4,7 @@ use std::io;
 
 use super::dir::LogDir;
 use super::hub::{Hub, rejected};
-use super::log::{Generation, Step};
+use super::log::{Generation, Status, Step};
 use super::pass::{End, Pass, open, starts_line};
 use super::pool::FileSession;
 use crate::decode::Resume;
@@ -119,7 +119,7 @@ fn is_another_text(
             && generation.fingerprint.is_in(&content)?)
     };
     is_ahead
-        && generation.lost_until == 0
+        && generation.status == Status::Live
         && open(dir, generation).and_then(is_off).unwrap_or(false)
 }
 

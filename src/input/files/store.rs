@@ -26,6 +26,7 @@ use super::format::{self, Bookmark, Unreadable};
 use super::hub::Hub;
 use super::listing::{file_name, parent};
 use super::log::{Generation, Log, Status};
+use super::names;
 use super::patterns::FilePattern;
 use super::state::State;
 
@@ -40,8 +41,7 @@ pub(super) struct Store {
     folder: PathBuf,
     agent: String,
     claims: File,
-    /// For each argument, its file in `started/`, and whether to make that.
-    markers: Vec<(PathBuf, bool)>,
+    markers: Vec<Marker>,
     /// The newest that other addresses have of each log, and when it was written.
     of_others: HashMap<PathBuf, (SystemTime, Log)>,
     written: HashMap<PathBuf, Written>,
@@ -50,6 +50,13 @@ pub(super) struct Store {
     inherited: HashSet<PathBuf>,
     is_folder_synced: bool,
     hasher: RandomState,
+}
+
+/// An argument's file in `started/`.
+struct Marker {
+    file: PathBuf,
+    is_for_path: bool,
+    is_kept: bool,
 }
 
 /// What this process has written to a bookmark.
@@ -79,7 +86,8 @@ impl Store {
                 let digest = Sha256::digest(pattern.absolute().as_os_str().as_encoded_bytes());
                 let name: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();
                 // Markers stay for good, so a job that sends a new path each time must leave none.
-                (folder.join("started").join(name), config.from_end || !pattern.is_path())
+                let (file, is_for_path) = (folder.join("started").join(name), pattern.is_path());
+                Marker { file, is_for_path, is_kept: config.from_end || !is_for_path }
             };
             let (of_others, written, unsynced, inherited, hasher) = Default::default();
             let (claims, markers) =
@@ -130,7 +138,10 @@ impl Store {
     /// Makes one bookmark of all that format 1 has of a log.
     fn migrate(&self, old: Vec<(PathBuf, Bookmark)>) -> io::Result<Vec<Bookmark>> {
         let (mut merged, mut files) = (BTreeMap::<_, Bookmark>::new(), Vec::new());
+        let names: HashSet<_> = old.iter().map(|it| it.1.log.name.clone()).collect();
         for (file, mut bookmark) in old {
+            let exists = |name: &Path| names.contains(name) || name.exists();
+            bookmark.log.name = names::family(&bookmark.log.name, &|_| false, &exists);
             let folder = parent(&bookmark.log.name);
             bookmark.log.path =
                 folder.canonicalize().unwrap_or(folder.into()).join(file_name(&bookmark.log.name));
@@ -333,14 +344,14 @@ impl State for Store {
         self.sync_all()
     }
 
-    fn has_begun(&self, argument: usize) -> bool {
-        self.markers.get(argument).is_some_and(|(marker, _)| marker.exists())
+    fn has_begun(&self, argument: usize, is_known: bool) -> bool {
+        self.markers.get(argument).is_some_and(|it| it.file.exists() || it.is_for_path && is_known)
     }
 
     fn begin(&mut self) -> anyhow::Result<()> {
         self.sync_all()?;
-        for (marker, _) in
-            self.markers.iter().filter(|(marker, is_kept)| *is_kept && !marker.exists())
+        for marker in
+            self.markers.iter().filter(|it| it.is_kept && !it.file.exists()).map(|it| &it.file)
         {
             let made = create_durably(parent(marker)).and_then(|()| create(marker));
             made.and_then(|_| sync_path(parent(marker))).with_context(|| failure(&self.folder))?;

@@ -79,6 +79,8 @@ impl Stream {
         let mut input =
             Interruptible { file: &self.file, hub, stop_at: None, wake_at: None, end: None };
         let first_bytes = input.first_bytes().with_context(failure)?;
+        let is_packed = matches!(first_bytes[..], [0x1F, 0x8B, 0x08] | [0x28, 0xB5, 0x2F]);
+        ensure!(!is_packed, "{name} is compressed: unpack it, or name its file");
         let charset = decoding.charset(&first_bytes);
         let mut decoder = Decoder::new(decoding, charset, Resume::default(), false);
         let mut input = first_bytes[charset.start as usize..].chain(input);

@@ -3,7 +3,10 @@
 //! Files change while they are looked at. So the log's own file is read first, since a copy is whole
 //! before its original is truncated, and at the end all that was relied on is checked again.
 
+use std::path::{Path, PathBuf};
+
 use super::candidate::{Candidate, Upset};
+use super::config::FilesConfig;
 use super::dir::LogDir;
 use super::fingerprint::{Fingerprint, SAMPLE_BYTES};
 use super::hub::Hub;
@@ -22,6 +25,8 @@ pub(super) struct Surveyor<'a> {
     pub(super) open_files: &'a OpenFiles,
     /// For each argument, whether this is its first look at the files.
     pub(super) is_new: &'a dyn Fn(usize) -> bool,
+    /// The path of the log that a file belongs to.
+    pub(super) family: &'a dyn Fn(&Path) -> PathBuf,
     pub(super) log: &'a Log,
     /// Nothing was known of the log.
     pub(super) is_first: bool,
@@ -41,13 +46,21 @@ impl Surveyor<'_> {
         let mut relied_on = Vec::new();
         matching::assign(&mut all, &mut files, hub.clock.now())?;
         for (index, generation) in all.iter_mut().enumerate() {
-            match files.iter().enumerate().find(|it| it.1.holder_of == Some(index)) {
+            let holder = files.iter().enumerate().find(|it| it.1.holder_of == Some(index));
+            if let Some((_, file)) =
+                holder.filter(|it| generation.is_ignored && it.1.matched.is_some())
+            {
+                // It was left out while no argument matched it.
+                generation.is_ignored = file.is_opaque();
+            }
+            match holder {
                 Some((at, file)) if file.was_opened() => {
                     relied_on.push((at, generation.fingerprint));
                     self.update(generation, file)?;
                 }
                 Some((_, file)) => {
-                    generation.place = file.path().into();
+                    (generation.place, generation.run.is_packed) =
+                        (file.path().into(), file.has_packed_name());
                     if !generation.may_grow(hub.clock.now()) {
                         generation.run.file = None;
                     }
@@ -58,6 +71,9 @@ impl Surveyor<'_> {
                     (generation.status, generation.run.file) = (Status::Gone, None);
                 }
             }
+            if hub.config.again {
+                self.forget(generation, holder.map(|it| it.1))?;
+            }
         }
         self.add_new(&mut all, &mut files)?;
         let held = files
@@ -67,13 +83,10 @@ impl Surveyor<'_> {
         relied_on.extend(held);
         self.check_again(&files, relied_on)?;
         for (index, generation) in all.iter_mut().enumerate() {
-            let holder = files.iter().find(|it| it.holder_of == Some(index));
-            let argument = holder.and_then(|it| Some(it.matched.as_ref()?.0));
-            // A new argument asks for a rotation that the earlier ones have left out.
-            let is_asked_for = argument.is_some_and(self.is_new) && log.known_until_nanos == 0;
-            generation.is_ignored &= !is_asked_for || generation.fingerprint.len == 0;
+            let is_matched =
+                files.iter().any(|it| it.holder_of == Some(index) && it.matched.is_some());
             generation.is_borrowed = false;
-            generation.run.is_wanted = argument.is_some()
+            generation.run.is_wanted = is_matched
                 || [&log.name, &generation.name].iter().any(|it| dir.argument_of(it).is_some());
         }
         Ok(Survey {
@@ -97,7 +110,7 @@ impl Surveyor<'_> {
             false => file.len()?,
         };
         if len > generation.fingerprint.len {
-            generation.fingerprint = Fingerprint::take(content, len)?.ok_or(Upset::Changed)?;
+            generation.fingerprint = file.fingerprint(len)?;
             generation.run.grew_at = Some(now);
         }
         if !content.is_packed() {
@@ -124,8 +137,8 @@ impl Surveyor<'_> {
         let holders = files.iter().filter(|it| it.holder_of.is_some());
         let schemes: Vec<_> = holders.filter_map(Candidate::scheme).cloned().collect();
         // Dated files that are written under their own names are no copies of each other.
-        let was_ever_live = files.iter().any(Candidate::is_live)
-            || all.iter().any(|it| names::family(&it.name) == it.name);
+        let was_ever_live =
+            files.iter().any(Candidate::is_live) || all.iter().any(|it| it.name == self.log.name);
         // What may be the source of a copy goes before that, which may be half made.
         let mut order =
             Vec::from_iter((0..files.len()).filter(|&at| files[at].holder_of.is_none()));
@@ -168,7 +181,7 @@ impl Surveyor<'_> {
         let Self { dir, hub, log, is_new, .. } = *self;
         let is_from_format_1 = file.stat.modified_nanos < log.known_until_nanos;
         let is_past = self.is_first && argument.is_some_and(is_new) || is_from_format_1;
-        let own = file.matched.as_ref().filter(|(_, name)| names::family(name) == log.name);
+        let own = file.matched.as_ref().filter(|_| (self.family)(file.path()) == log.path);
         let is_unmatched_rotation =
             file.scheme().filter(|_| file.matched.is_none()).is_some_and(|scheme| {
                 let is_sure = !scheme.is_ambiguous
@@ -181,14 +194,49 @@ impl Surveyor<'_> {
         }
         let (name, decoding) = (own.map_or(&log.name, |(_, name)| name), &hub.config.decoding);
         let mut generation = Generation::new(hub.new_ticket(), name.clone(), decoding.scale());
-        generation.is_ignored = file.is_opaque()
-            || if own.is_some() { is_from_format_1 && !file.is_live() } else { is_past };
+        generation.is_ignored = file.is_opaque() || own.is_none() && is_past;
         self.update(&mut generation, file)?;
-        let is_skipped = hub.config.from_end && own.is_some_and(|it| is_new(it.0));
-        if let Some(content) = file.content().filter(|_| is_skipped) {
-            generation.skip_to(last_line_start(content, decoding, generation.fingerprint.len)?);
+        match own {
+            Some(&(argument, _)) if is_new(argument) => self.begin(&mut generation, file)?,
+            // Format 1 has no bookmark for the copies of what it has sent.
+            Some(_) if is_from_format_1 && !file.is_live() => {
+                generation.start_at(generation.fingerprint.len)
+            }
+            _ => {}
         }
         Ok(Some(generation))
+    }
+
+    /// For a file of an argument that is new.
+    fn begin(&self, generation: &mut Generation, file: &Candidate<'_>) -> Result<(), Upset> {
+        let FilesConfig { decoding, from_end, .. } = &self.hub.config;
+        if let Some(content) = file.content().filter(|_| *from_end) {
+            generation.skip_to(last_line_start(content, decoding, generation.fingerprint.len)?);
+        }
+        Ok(())
+    }
+
+    /// `--again` forgets what was sent of the files that it is given. With `--from-end`, it also
+    /// forgets the rotations of a log that it is given.
+    fn forget(
+        &self,
+        generation: &mut Generation,
+        file: Option<&Candidate<'_>>,
+    ) -> Result<(), Upset> {
+        let is_given = |argument: Option<usize>| argument.is_some_and(self.is_new);
+        match file.filter(|it| is_given(it.matched.as_ref().map(|it| it.0))) {
+            Some(file) => {
+                let (ticket, scale) = (self.hub.new_ticket(), self.hub.config.decoding.scale());
+                *generation = Generation::new(ticket, generation.name.clone(), scale);
+                self.update(generation, file)?;
+                self.begin(generation, file)?;
+            }
+            None => {
+                generation.is_ignored |=
+                    self.hub.config.from_end && is_given(self.dir.argument_of(&self.log.name))
+            }
+        }
+        Ok(())
     }
 
     /// Each name must still have its file, and each file that was read its fingerprints.

@@ -116,7 +116,7 @@ impl State for FakeState {
         Ok(())
     }
 
-    fn has_begun(&self, _: usize) -> bool {
+    fn has_begun(&self, _: usize, _: bool) -> bool {
         self.1.borrow().has_begun
     }
 
