@@ -133,6 +133,7 @@ pub(super) enum Step {
 pub(super) struct Situation<'a> {
     pub(super) now: Instant,
     pub(super) is_following: bool,
+    pub(super) has_live_file: bool,
     /// A file that is not found is gone for good.
     pub(super) is_sure_of_losses: bool,
     pub(super) writers: &'a dyn Fn(&Generation) -> Writers,
@@ -381,8 +382,10 @@ impl Generation {
         let (Transient { held, held_since, .. }, grew_at) =
             (&self.run, self.run.grew_at.unwrap_or(now));
         // A program that writes to `app.log.2030-01-01` has no file under the log's own name.
-        let is_newest_dated =
-            !has_successor && self.status == Status::Rotated && self.is_written_in_place();
+        let is_newest_dated = !situation.has_live_file
+            && !has_successor
+            && self.status == Status::Rotated
+            && self.is_written_in_place();
         let (is_at_end, is_live) = (
             self.run.examined == self.fingerprint.len,
             self.status == Status::Live || is_newest_dated,

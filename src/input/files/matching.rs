@@ -142,6 +142,9 @@ fn best_fit(
             Sign::Unchanged => return Ok(Some((at, 0))),
             Sign::ShortCopy if shorten_to(generation, file, files)? => return Ok(Some((at, 0))),
             Sign::ShortCopy => {}
+            _ if !generation.is_telling()
+                && file.scheme().is_some()
+                && is_being_made(file, files)? => {}
             _ if file.holds(fingerprint)?
                 || is_same_file && generation.is_ignored && file.is_opaque() =>
             {
@@ -167,15 +170,23 @@ fn shorten_to(
     {
         return Ok(false);
     }
-    let fingerprint = file.fingerprint(len)?;
-    // It may be just the first bytes of a copy that is being made of another file.
-    for source in files.iter().filter(|it| it.is_live() || it.is_temporary() || it.is_twin_of(file))
-    {
-        if source.holds(fingerprint)? && source.len()? > len {
-            return Ok(false);
-        }
+    if is_being_made(file, files)? {
+        return Ok(false);
     }
     generation.lost_until = generation.lost_until.max(generation.fingerprint.len);
-    generation.fingerprint = fingerprint;
+    generation.fingerprint = file.fingerprint(len)?;
     Ok(true)
+}
+
+/// Whether it has just the first bytes of another file, which it is to be a copy of.
+fn is_being_made(file: &Candidate<'_>, files: &[Candidate<'_>]) -> Result<bool, Upset> {
+    let (len, is_source) = (file.len()?, |it: &&Candidate<'_>| {
+        it.is_live() || it.is_temporary() || it.is_twin_of(file)
+    });
+    for source in files.iter().filter(is_source) {
+        if source.len()? > len && source.holds(file.fingerprint(len)?)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

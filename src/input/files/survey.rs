@@ -61,6 +61,7 @@ impl Surveyor<'_> {
                 Some((_, file)) => {
                     (generation.place, generation.run.is_packed) =
                         (file.path().into(), file.has_packed_name());
+                    generation.run.grew_at.get_or_insert(hub.clock.now());
                     if !generation.may_grow(hub.clock.now()) {
                         generation.run.file = None;
                     }

@@ -220,10 +220,12 @@ impl<'a> Tracker<'a> {
             if stat.is_ok_and(|stat| stat == it.stat) { writers } else { Writers::Some }
         };
         let (now, is_following) = (hub.clock.now(), config.follow);
-        let may_come_late = is_following && !tracked.has_live_file;
+        let has_live_file = tracked.has_live_file;
+        let may_come_late = is_following && !has_live_file;
         let sure_at = Some(self.started + MOUNT_PATIENCE).filter(|&at| may_come_late && at > now);
         let is_sure_of_losses = tracked.errors.is_empty() && sure_at.is_none();
-        let situation = Situation { now, is_following, is_sure_of_losses, writers: &writers };
+        let situation =
+            Situation { now, is_following, has_live_file, is_sure_of_losses, writers: &writers };
         let (index, step) = match tracked.log.next_step(&situation) {
             Ok(next) => next,
             Err(due) => {

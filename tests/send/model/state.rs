@@ -42,6 +42,7 @@ impl Stored {
             Some((bookmarks, then)) if then == world.novelties.get() && !world.is_cri() => {
                 world.tell("the state is restored");
                 self.bookmarks = bookmarks;
+                self.bookmarks.values_mut().for_each(|it| drop(it.drain(..it.len() - 1)));
                 world.seen.borrow_mut().clear();
             }
             _ => self.backup = Some((self.bookmarks.clone(), world.novelties.get())),
