@@ -227,5 +227,5 @@ fn every_line_is_stored_once_and_every_known_loss_is_a_gap() {
             .map_err(|panic| if is_told { resume_unwind(panic) } else { eprintln!("seed {seed}") })
             .is_err()
     };
-    assert_eq!(Vec::from_iter(seeds.filter(fails).take(25)), [0_u64; 0], "these seeds fail");
+    assert_eq!(Vec::from_iter(seeds.filter(fails).take(10)), [0_u64; 0], "these seeds fail");
 }
