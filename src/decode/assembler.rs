@@ -69,12 +69,7 @@ impl Assembler {
             Format::Docker => parse_docker(text),
         };
         match output {
-            Some(mut output) => {
-                // A CRI line that was cut short still parses. JSON does not.
-                output.ends_line &=
-                    self.format == Format::Docker || line.ending != Ending::Unfinished;
-                self.add_output(line, output);
-            }
+            Some(output) => self.add_output(line, output),
             None => self.keep_as_it_is(line, text),
         }
     }

@@ -9,11 +9,13 @@ const CONTINUED: (&str, &str) = ("_continued", "true");
 const STDOUT: (&str, &str) = ("log.iostream", "stdout");
 const STDERR: (&str, &str) = ("log.iostream", "stderr");
 
-/// Marks a record as one whose line goes on. A container's unfinished line is marked already.
+/// Marks a record as one whose line goes on.
 pub(crate) fn partial(record: NewRecord<'_>) -> NewRecord<'_> {
     match record.meta {
         [] => record.with_meta(of_line(true, false)),
         [CONTINUED] => record.with_meta(of_line(true, true)),
+        [STDOUT] => record.with_meta(of_stream(0, true)),
+        [STDERR] => record.with_meta(of_stream(1, true)),
         _ => record,
     }
 }

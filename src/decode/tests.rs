@@ -104,3 +104,18 @@ fn only_kubelets_paths_name_a_pod() {
     );
     assert_eq!(names("/var/lib/docker/containers/0b5e/0b5e-json.log"), [""; 0]);
 }
+
+#[test]
+fn lines_after_an_exception_with_no_frames_stay_apart() {
+    let decoding = Decoding { join: Join::Traces, ..Decoding::default() };
+    let lines =
+        ["java.net.ConnectException: refused", "GET /a 200", "app.ErrorHandler: installed", "ok"];
+    assert_eq!(texts(&decoding, &lines.join("\n")), lines);
+}
+
+#[test]
+fn a_containers_last_line_needs_no_newline() {
+    let decoding = Decoding { format: Format::Cri, join: Join::Traces, encoding: None };
+    let input = "2030-01-01T00:00:00Z stdout F ERROR x\n2030-01-01T00:00:00Z stdout F \tat y";
+    assert_eq!(texts(&decoding, input), ["ERROR x\n\tat y"]);
+}

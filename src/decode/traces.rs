@@ -6,7 +6,7 @@ pub(super) enum Trace {
     /// A line that a trace may follow.
     #[default]
     Line,
-    /// An exception whose frames are sure to come, after this many more lines of message at most.
+    /// An exception whose frames are expected, after this many more lines of message at most.
     Message(u8),
     /// An exception of Java, .NET or Node, or indented frames.
     Frames,
@@ -42,9 +42,7 @@ impl Trace {
             Self::Go
         } else if line.starts_with("thread '") && line.contains(" panicked at ") {
             if line.ends_with(':') { Self::RustPanic } else { Self::Rust }
-        } else if starts_with_any(line, &["Exception in thread \"", "Unhandled exception. "])
-            || is_qualified_exception(line)
-        {
+        } else if starts_with_any(line, &["Exception in thread \"", "Unhandled exception. "]) {
             MESSAGE
         } else if is_frame(line) || exception_name(line).is_some() {
             Self::Frames
@@ -63,7 +61,10 @@ impl Trace {
             Self::Line | Self::PythonChain if is_traceback(line) => Some(Self::PythonFrames),
             Self::Line if is_goroutine(line) => Some(Self::Go),
             Self::Line | Self::Frames if is_backtrace(line) => Some(Self::Rust),
-            Self::Line if is_qualified_exception(line) => Some(MESSAGE),
+            // Frames may not follow, so its message goes on only where entries can be told from it.
+            Self::Line if is_qualified_exception(line) => {
+                Some(if starts_entry(&head(so_far)) { MESSAGE } else { Self::Frames })
+            }
             Self::Line => {
                 // A bare `Error: …` is often a message of its own, unlike `java.io.IOException: …`.
                 let is_exception = exception_name(line).is_some_and(|_| speaks_of_failure(so_far));
@@ -133,8 +134,11 @@ fn is_name(text: &str) -> bool {
 fn exception_name(line: &str) -> Option<&str> {
     let line = Some(line.trim_start()).filter(|line| line.starts_with(char::is_alphabetic))?;
     let (name, rest) = line.split_at(line.find([':', ' ']).unwrap_or(line.len()));
-    let is_exception =
-        || ["Exception", "Error", "Throwable"].iter().any(|kind| name.contains(kind));
+    let is_exception = || {
+        ["Exception", "Error", "Throwable"]
+            .iter()
+            .any(|kind| name.split(['$', '`']).any(|it| it.ends_with(kind)))
+    };
     (is_name(name)
         && is_exception()
         && (rest.is_empty() || starts_with_any(rest, &[":", " [", " (0x"])))
@@ -149,7 +153,7 @@ fn is_qualified_exception(line: &str) -> bool {
 fn starts_entry(line: &str) -> bool {
     let start = &line.as_bytes()[..line.len().min(48)];
     let is_time = |it: &[u8]| matches!(it, [b'0'..=b'9', b':', b'0'..=b'9', b'0'..=b'9', b':']);
-    line.starts_with("{\"")
+    line.starts_with(['{', '['])
         || start.windows(5).any(is_time)
         || LEVELS.iter().any(|it| memchr::memmem::find(start, it.as_bytes()).is_some())
 }

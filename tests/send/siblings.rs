@@ -124,14 +124,15 @@ fn a_log_with_a_number_or_a_date_in_its_name_has_rotations_like_any_other() {
 #[test]
 fn numbered_logs_are_followed_apart_and_their_unfinished_lines_wait() {
     let bench = Bench::new();
-    let names = ["10.0.0.1.log", "10.0.0.2.log", "app.log.2030-01-01"];
+    let names = ["10.0.0.1.log", "10.0.0.2.log", "app.log.2030-01-01", "w.1.log"];
+    bench.write("w.log", "");
     let _followers = names.map(|name| {
         bench.write(name, "1\nhalf");
-        bench.start(&[name, "--follow"])
+        bench.start(&[&name.replace("w.1", "w*"), "--follow"])
     });
-    bench.expect("1\n1\n1\n");
+    bench.expect(&"1\n".repeat(4));
     names.iter().for_each(|name| bench.append(name, " line\n"));
-    bench.expect("1\n1\n1\nhalf line\nhalf line\nhalf line\n");
+    bench.expect(&("1\n".repeat(4) + &"half line\n".repeat(4)));
 }
 
 #[test]
@@ -143,4 +144,34 @@ fn a_wider_argument_sends_the_older_rotations_and_again_only_what_it_names() {
         bench.send(args);
     }
     assert_eq!(bench.stored(), "new\nold\nold\n");
+}
+
+#[test]
+fn a_numbered_log_that_is_named_alone_has_nothing_to_do_with_its_neighbours() {
+    let bench = Bench::new();
+    ["worker.log", "worker.1.log", "worker.2.log"]
+        .iter()
+        .for_each(|name| bench.write(name, format!("{name}\n")));
+    bench.send(&["worker.1.log"]);
+    for (age, next) in [(2, "missed\n"), (1, "new\n")] {
+        bench.rename("worker.1.log", &format!("worker.1.log.{age}"));
+        bench.write("worker.1.log", next);
+    }
+    bench.send(&["worker.1.log"]);
+    bench.send(&["worker.log", "--from-end"]);
+    assert_eq!(bench.stored(), "worker.1.log\nmissed\nnew\n");
+    bench.send(&["worker*.log"]);
+    assert_eq!(bench.stored(), "worker.1.log\nmissed\nnew\nworker.2.log\n");
+}
+
+#[test]
+fn rotations_from_before_the_first_run_stay_out_whatever_was_named_first() {
+    let bench = Bench::new();
+    ["app.log", "app.log.1", "app.log.2"]
+        .iter()
+        .for_each(|name| bench.write(name, format!("{name}\n")));
+    for args in [&["app.log.2"][..], &["app.log"], &["app.log*", "--from-end"]] {
+        bench.send(args);
+    }
+    assert_eq!(bench.stored(), "app.log.2\napp.log\n");
 }

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::dir::{FileId, LogFile, Stat, Writers};
 use super::fingerprint::{Fingerprint, Milestones};
+use super::names;
 use crate::decode::{Flush, Resume};
 use crate::session::{Checkpoint, Ticket};
 
@@ -229,6 +230,13 @@ impl Generation {
         id == self.stat.id && (id.born_nanos > 0 || self.fingerprint.len >= MIN_TELLING_BYTES)
     }
 
+    /// As `worker.1.log` beside `worker.log` may be, until it is seen to move.
+    pub(super) fn may_be_own_log(&self) -> bool {
+        self.status == Status::Rotated
+            && self.is_written_in_place()
+            && names::is_ambiguous(&self.name)
+    }
+
     /// It was first seen under the name that it has, and that is no copy of another file.
     fn is_written_in_place(&self) -> bool {
         self.name.file_name() == self.place.file_name() && !self.has_copy && !self.run.is_packed
@@ -388,7 +396,7 @@ impl Generation {
             && self.is_written_in_place();
         let (is_at_end, is_live) = (
             self.run.examined == self.fingerprint.len,
-            self.status == Status::Live || is_newest_dated,
+            self.status == Status::Live || is_newest_dated || self.may_be_own_log(),
         );
         let line_due =
             (held.line && is_at_end).then(|| match (is_following && is_live, self.scale) {

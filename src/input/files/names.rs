@@ -64,22 +64,29 @@ pub(super) fn unpacked(path: &Path) -> PathBuf {
 /// The log that a file belongs to, which may be its own name.
 ///
 /// `app.log.1` and `messages.1` are rotations by their names alone. `10.0.0.1.log` or
-/// `app-2030-01-01.log` is one only if what is left without the number is a log, and it has not been
-/// taken for a log itself.
+/// `app-2030-01-01.log` is one only if what is left without the number is a log that is being
+/// sent, and it has not been taken for a log itself.
 pub(super) fn family(
     path: &Path,
     is_known: &dyn Fn(&Path) -> bool,
-    exists: &dyn Fn(&Path) -> bool,
+    is_sent: &dyn Fn(&Path) -> bool,
 ) -> PathBuf {
     let path = unpacked(path);
     let is_its_log = |original: &PathBuf| {
         let Some(scheme) = Scheme::of(&path, original) else { return false };
         let is_sure =
             !scheme.is_ambiguous && !bytes(original).last().is_some_and(u8::is_ascii_digit);
-        is_sure || scheme.is_usual() && !is_known(&path) && (is_known(original) || exists(original))
+        is_sure || scheme.is_usual() && !is_known(&path) && is_sent(original)
     };
     let original = split(&path).map(|(original, _)| original).filter(is_its_log);
-    original.map_or_else(|| path.clone(), |original| family(&original, is_known, exists))
+    original.map_or_else(|| path.clone(), |original| family(&original, is_known, is_sent))
+}
+
+/// Whether it is named as `app.1.log` is, which a rotation and a log of its own could both be.
+pub(super) fn is_ambiguous(path: &Path) -> bool {
+    split(path)
+        .and_then(|(original, _)| Scheme::of(path, &original))
+        .is_some_and(|it| it.is_ambiguous)
 }
 
 /// A rotation's number, unless that is a date. It rises with age.

@@ -129,10 +129,10 @@ impl Pass {
                 line: decoder.held() == Flush::All && damage.is_none(),
             };
             if let Some(error) = damage.filter(|_| flush == Flush::Nothing) {
-                hub.complain(format_args!(
-                    "{} is unfinished or damaged: {error}",
-                    self.place.display()
-                ));
+                let words = format!("{} is unfinished or damaged: {error}", self.place.display());
+                let may_be_finished =
+                    hub.config.follow && error.kind() == io::ErrorKind::UnexpectedEof;
+                if may_be_finished { hub.warn(words) } else { hub.complain(words) }
             }
             (self.resume, self.reached) =
                 (decoder.resume(), (decoder.read_position().min(self.until), flush));

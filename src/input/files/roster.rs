@@ -102,10 +102,12 @@ impl<'a> Roster<'a> {
     }
 
     fn begin(&mut self) -> anyhow::Result<()> {
-        let names = self
-            .dormant
-            .values()
-            .flat_map(|log| log.generations.iter().map(|it| &it.name).chain([&log.name]));
+        let names = self.dormant.values().flat_map(|log| {
+            let mut names =
+                log.generations.iter().filter(|it| !it.is_ignored).map(|it| &it.name).peekable();
+            let own = names.peek().is_none().then_some(&log.name);
+            names.chain(own)
+        });
         let known: HashSet<_> = names.filter_map(|name| self.dir.argument_of(name)).collect();
         let is_new = |index: &usize| {
             self.config.again || !self.state.has_begun(*index, known.contains(index))
@@ -141,7 +143,7 @@ impl<'a> Roster<'a> {
             let folder =
                 folders.entry(parent(found)).or_insert_with(|| self.dir.resolve(parent(found)));
             if let Ok(folder) = folder {
-                let path = self.family(&folder.join(file_name(found)));
+                let path = self.family(&folder.join(file_name(found)), found);
                 let name = found.with_file_name(file_name(&path));
                 scan.errors.extend(self.track(path, name, must_be_free)?);
             }
@@ -182,9 +184,20 @@ impl<'a> Roster<'a> {
         self.key_of(path).is_some_and(|key| self.logs[&key].log.path == path)
     }
 
-    fn family(&self, path: &Path) -> PathBuf {
+    /// The path of the log that a file belongs to. `name` is the file's as an argument has it.
+    fn family(&self, path: &Path, name: &Path) -> PathBuf {
         let is_known = |path: &Path| self.is_tracked(path) || self.dormant.contains_key(path);
-        names::family(path, &is_known, &|path| self.dir.stat(path).is_ok())
+        // A file that has been sent as a rotation stays one.
+        let is_its =
+            |log: &Log| log.generations.iter().any(|it| !it.is_ignored && it.place == path);
+        let is_sent = |original: &Path| {
+            let tracked = self.key_of(original).map(|key| &self.logs[&key].log);
+            let is_covered =
+                self.dir.argument_of(&name.with_file_name(file_name(original))).is_some();
+            tracked.or(self.dormant.get(original)).is_some_and(|log| is_covered || is_its(log))
+                || is_covered && self.dir.stat(original).is_ok()
+        };
+        names::family(path, &is_known, &is_sent)
     }
 
     pub(super) fn key_of(&self, path: &Path) -> Option<Key> {
@@ -209,7 +222,7 @@ impl<'a> Roster<'a> {
                 hub,
                 open_files,
                 is_new: &is_new,
-                family: &|path| self.family(path),
+                family: &|path, name| self.family(path, name),
                 log,
                 is_first,
             }

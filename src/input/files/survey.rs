@@ -25,8 +25,8 @@ pub(super) struct Surveyor<'a> {
     pub(super) open_files: &'a OpenFiles,
     /// For each argument, whether this is its first look at the files.
     pub(super) is_new: &'a dyn Fn(usize) -> bool,
-    /// The path of the log that a file belongs to.
-    pub(super) family: &'a dyn Fn(&Path) -> PathBuf,
+    /// The path of the log that a file belongs to, from its path and its name.
+    pub(super) family: &'a dyn Fn(&Path, &Path) -> PathBuf,
     pub(super) log: &'a Log,
     /// Nothing was known of the log.
     pub(super) is_first: bool,
@@ -47,16 +47,18 @@ impl Surveyor<'_> {
         matching::assign(&mut all, &mut files, hub.clock.now())?;
         for (index, generation) in all.iter_mut().enumerate() {
             let holder = files.iter().enumerate().find(|it| it.1.holder_of == Some(index));
-            if let Some((_, file)) =
-                holder.filter(|it| generation.is_ignored && it.1.matched.is_some())
-            {
-                // It was left out while no argument matched it.
-                generation.is_ignored = file.is_opaque();
-            }
+            // It was left out while no argument matched it.
+            let asked_by = holder
+                .filter(|_| generation.is_ignored)
+                .and_then(|(_, file)| self.own_match(file).filter(|_| !file.is_opaque()));
+            generation.is_ignored &= asked_by.is_none();
             match holder {
                 Some((at, file)) if file.was_opened() => {
                     relied_on.push((at, generation.fingerprint));
                     self.update(generation, file)?;
+                    if asked_by.is_some_and(|it| (self.is_new)(it.0)) {
+                        self.begin(generation, file)?;
+                    }
                 }
                 Some((_, file)) => {
                     (generation.place, generation.run.is_packed) =
@@ -87,8 +89,10 @@ impl Surveyor<'_> {
             let is_matched =
                 files.iter().any(|it| it.holder_of == Some(index) && it.matched.is_some());
             generation.is_borrowed = false;
+            let is_covered = |name: &Path| dir.argument_of(name).is_some();
             generation.run.is_wanted = is_matched
-                || [&log.name, &generation.name].iter().any(|it| dir.argument_of(it).is_some());
+                || is_covered(&generation.name)
+                || is_covered(&log.name) && !generation.may_be_own_log();
         }
         Ok(Survey {
             remarks: Remarks::new(log, &all, &files, dir, self.is_first),
@@ -181,8 +185,8 @@ impl Surveyor<'_> {
     ) -> Result<Option<Generation>, Upset> {
         let Self { dir, hub, log, is_new, .. } = *self;
         let is_from_format_1 = file.stat.modified_nanos < log.known_until_nanos;
-        let is_past = self.is_first && argument.is_some_and(is_new) || is_from_format_1;
-        let own = file.matched.as_ref().filter(|_| (self.family)(file.path()) == log.path);
+        let is_past = self.is_first && argument.is_none_or(is_new) || is_from_format_1;
+        let own = self.own_match(file);
         let is_unmatched_rotation =
             file.scheme().filter(|_| file.matched.is_none()).is_some_and(|scheme| {
                 let is_sure = !scheme.is_ambiguous
@@ -199,13 +203,18 @@ impl Surveyor<'_> {
         self.update(&mut generation, file)?;
         match own {
             Some(&(argument, _)) if is_new(argument) => self.begin(&mut generation, file)?,
-            // Format 1 has no bookmark for the copies of what it has sent.
-            Some(_) if is_from_format_1 && !file.is_live() => {
+            // Format 1 left compressed files out, and may have sent their text.
+            Some(_) if is_from_format_1 && generation.run.is_packed => {
                 generation.start_at(generation.fingerprint.len)
             }
             _ => {}
         }
         Ok(Some(generation))
+    }
+
+    /// The argument that matches a file and its name there, unless it is another log's.
+    fn own_match<'f>(&self, file: &'f Candidate<'_>) -> Option<&'f (usize, PathBuf)> {
+        file.matched.as_ref().filter(|(_, name)| (self.family)(file.path(), name) == self.log.path)
     }
 
     /// For a file of an argument that is new.
@@ -290,8 +299,9 @@ impl Surveyor<'_> {
                     .is_none_or(|it| !is_placed(it) && file.scheme().is_some())
             };
             let (at, file) = holder.filter(|it| it.1.is_live() || is_new(it.1))?;
-            let argument =
-                file.matched.as_ref().map(|it| it.0).or(self.dir.argument_of(&self.log.name));
+            // One that no argument matches goes with the next newer one that some argument does.
+            let argument = files[at..].iter().find_map(|it| Some(it.matched.as_ref()?.0));
+            let argument = argument.or(self.dir.argument_of(&self.log.name));
             Some((argument, file.is_live(), at))
         });
         let excess = all.iter().filter(|it| it.1.is_spent()).count().saturating_sub(MAX_GONE);
