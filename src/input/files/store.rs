@@ -140,8 +140,8 @@ impl Store {
         let (mut merged, mut files) = (BTreeMap::<_, Bookmark>::new(), Vec::new());
         let names: HashSet<_> = old.iter().map(|it| it.1.log.name.clone()).collect();
         for (file, mut bookmark) in old {
-            let exists = |name: &Path| names.contains(name) || name.exists();
-            bookmark.log.name = names::family(&bookmark.log.name, &|_| false, &exists);
+            bookmark.log.name =
+                names::family(&bookmark.log.name, &|_| false, &|name| names.contains(name));
             let folder = parent(&bookmark.log.name);
             bookmark.log.path =
                 folder.canonicalize().unwrap_or(folder.into()).join(file_name(&bookmark.log.name));
