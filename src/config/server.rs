@@ -190,7 +190,7 @@ impl Server {
         while let Some(Request::Reload) = requests.next().await {
             match self.reload(agent, successor) {
                 Ok(()) => tracing::info!(
-                    "certificates, credentials, inputs and forwarders are reloaded; other settings take a restart"
+                    "inputs, certificates, credentials and forwarders are reloaded; other settings take a restart"
                 ),
                 Err(error) => tracing::error!("nothing is reloaded: {error:#}"),
             }
