@@ -1,6 +1,5 @@
 //! One `Session` call: admit it, hand its batches to the queue, and acknowledge them.
 
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
@@ -12,7 +11,7 @@ use futures::{FutureExt, StreamExt, TryFutureExt};
 use super::admission::Applicant;
 use super::call::{check_size, small_request};
 use super::unread::{Responses, Watched};
-use super::{Access, Agent, AgentError, Permission};
+use super::{Agent, AgentError, Permission};
 use crate::model::{Code, Status};
 use crate::queue::{Producer, QueueError, Reservation};
 use crate::runtime::Alarm;
@@ -57,15 +56,16 @@ struct Intake {
     is_anonymous: bool,
 }
 
-/// `access` decides who may write.
+/// The agent's own inputs need no credential. Any other is checked when it arrives, since a reload
+/// may come between the start of the call and that.
 pub(super) fn serve(
     agent: Agent,
-    access: Arc<Access>,
+    is_own_input: bool,
     requests: Incoming,
 ) -> impl Stream<Item = Result<Bytes, Status>> {
     let calls = agent.calls().clone();
     async move {
-        let (intake, reply) = calls.unless_stopping(admit(agent, &access, requests)).await?;
+        let (intake, reply) = calls.unless_stopping(admit(agent, is_own_input, requests)).await?;
         let agent = intake.agent.clone();
         let acks = Watched::new(agent.storage(), agent.clock(), intake);
         Ok(stream::iter([Ok(respond(Response::Initialized(reply)))]).chain(acks))
@@ -76,14 +76,16 @@ pub(super) fn serve(
 
 async fn admit(
     agent: Agent,
-    access: &Access,
+    is_own_input: bool,
     mut requests: Incoming,
 ) -> Result<(Intake, ua::Initialized), Status> {
     let first = small_request(&mut requests, agent.max_message_size()).await?;
     let first = first.ok_or_else(|| Status::invalid("the call ended before Initialize"))?;
     let hello =
         Request::parse(&first).and_then(Request::into_initialize).map_err(Status::invalid)?;
-    access.check(&hello.shared_secret_key, Permission::Write)?;
+    if !is_own_input {
+        agent.access().check(&hello.shared_secret_key, Permission::Write)?;
+    }
 
     let (seen, is_anonymous) = (hello.seen, hello.session_id.is_empty());
     let mut random = [0; 48];

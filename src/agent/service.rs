@@ -15,7 +15,7 @@ use crate::wire::{CONTROL_PATH, READ_PATH, SESSION_PATH};
 impl Service for Agent {
     fn call(&self, path: &str, requests: Incoming) -> Reply {
         self.reply(match path {
-            SESSION_PATH => intake::serve(self.clone(), self.access(), requests).boxed(),
+            SESSION_PATH => intake::serve(self.clone(), false, requests).boxed(),
             READ_PATH => reading::serve(self.clone(), requests, Items::Messages).boxed(),
             CONTROL_PATH => control::serve(self.clone(), requests).boxed(),
             _ => stream::iter([Err(Status::new(Code::Unimplemented, "there is no such method"))])
@@ -40,7 +40,7 @@ pub(crate) struct OwnInputs(pub(crate) Agent);
 #[cfg(feature = "cli")]
 impl Service for OwnInputs {
     fn call(&self, _: &str, requests: Incoming) -> Reply {
-        self.0.reply(intake::serve(self.0.clone(), Default::default(), requests).boxed())
+        self.0.reply(intake::serve(self.0.clone(), true, requests).boxed())
     }
 }
 
