@@ -19,16 +19,21 @@ impl Agent {
     /// Starts a poll, making the consumer if need be. If it is cancelled, that may have happened.
     pub async fn begin_poll(&self, queue: &Name, consumer: &Name) -> Result<Poller, AgentError> {
         self.forwarders().check_free(queue, consumer)?;
-        self.queue(queue).await?.ensure_consumer(consumer).await?;
-        self.poller(queue, consumer).await
+        // It is looked up once, so that a shutdown that begins meanwhile does not refuse the poll.
+        let found = self.queue(queue).await?;
+        found.ensure_consumer(consumer).await?;
+        self.poller_of(&found, queue, consumer)
     }
 
     /// A handle for committing what polls have returned. The consumer must exist.
     pub async fn poller(&self, queue: &Name, consumer: &Name) -> Result<Poller, AgentError> {
         self.forwarders().check_free(queue, consumer)?;
-        let subscription = self.queue(queue).await?.share(consumer)?;
-        let (offers, key) = (self.offers().clone(), (queue.clone(), consumer.clone()));
-        Ok(Poller { subscription, offers, key })
+        self.poller_of(&self.queue(queue).await?, queue, consumer)
+    }
+
+    fn poller_of(&self, queue: &Queue, name: &Name, consumer: &Name) -> Result<Poller, AgentError> {
+        let (offers, key) = (self.offers().clone(), (name.clone(), consumer.clone()));
+        Ok(Poller { subscription: queue.share(consumer)?, offers, key })
     }
 }
 
