@@ -50,7 +50,9 @@ pub use async_trait::async_trait;
 pub use client::Client;
 #[cfg(feature = "tracing")]
 pub use input::layer;
-pub use model::{Entry, Gap, GapCause, InvalidName, Loss, Name, NewRecord, Record, Secret, status};
+pub use model::{
+    Entry, Gap, GapCause, InvalidName, Loss, Name, NewRecord, Query, Record, Secret, status,
+};
 pub use queue::{Committer, Consumer, Queue, ReadError, Reader};
 pub use runtime::{Clock, Sleep, Threads, Workers, transport};
 pub use session::{

@@ -37,6 +37,10 @@ pub fn pair() -> (LoopbackTransport, LoopbackListener) {
 
 #[async_trait]
 impl Transport for LoopbackTransport {
+    fn is_local(&self) -> bool {
+        true
+    }
+
     async fn call(&self, path: &'static str, requests: Requests) -> Result<Reply, Status> {
         let gone = || Status::unavailable("the loopback listener is gone");
         let ((headers, answered), (line, hung_up)) = (oneshot::channel(), oneshot::channel());

@@ -74,6 +74,7 @@ async fn execute(
                 To::Start(_) => SeekTo::Start,
                 To::End(_) => SeekTo::End,
                 To::Offset(offset) => SeekTo::Offset(offset),
+                To::Time(time) => SeekTo::Time(time),
             };
             let (queue, consumer) = (Name::new(seek.queue)?, Name::new(seek.consumer)?);
             let position = agent.seek_consumer(&queue, &consumer, to).await?;

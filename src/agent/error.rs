@@ -28,12 +28,16 @@ impl From<QueueError> for Status {
         let code = match error {
             QueueError::Io { .. } | QueueError::Locked(_) | QueueError::Closed => Code::Unavailable,
             QueueError::NewerFormat(_)
+            | QueueError::NeedsZstd(_)
+            | QueueError::Malformed(_)
             | QueueError::NumberTooHigh { .. }
             | QueueError::Held { .. }
             | QueueError::NotDelivered { .. } => Code::FailedPrecondition,
             QueueError::TakenOver => Code::Aborted,
             QueueError::UnknownConsumer(_) => Code::NotFound,
-            QueueError::Name(_) | QueueError::InvalidRecord(_) => Code::InvalidArgument,
+            QueueError::Name(_) | QueueError::InvalidRecord(_) | QueueError::InvalidQuery(_) => {
+                Code::InvalidArgument
+            }
             QueueError::PastTheEnd { .. } => Code::OutOfRange,
             QueueError::Limit { .. } => Code::ResourceExhausted,
         };

@@ -17,14 +17,15 @@ use crate::queue::{Producer, QueueError, Reservation};
 use crate::runtime::Alarm;
 use crate::runtime::transport::{Inbound, Incoming};
 use crate::wire::ua::response::Response;
-use crate::wire::{self, Request, ua};
+use crate::wire::{self, CheckedBatch, Compressed, Request, ua};
 
 /// While the client waits, the last ack is repeated this often to keep its watchdog quiet.
 const HEARTBEAT: Duration = Duration::from_secs(2);
 /// A message that gets no further for this many heartbeats loses the memory that it holds.
 const MAX_STALLED_BEATS: u32 = 30;
-/// After this many steps the call lets others run.
+/// After this many steps, or batches of this size, the call lets others run.
 const STEPS_PER_POLL: usize = 96;
+const BYTES_PER_POLL: usize = 2 << 20;
 
 /// ```text
 /// Between ─► Reserving ─► Receiving ─► Between ... ─► Finishing ─► Done
@@ -50,6 +51,8 @@ struct Intake {
     stopping: BoxFuture<'static, ()>,
     alarm: Alarm,
     next_beat: Option<Instant>,
+    /// In the present poll.
+    parsed_bytes: usize,
     /// The client has asked for points in the queue's history.
     wants_points: bool,
     /// The agent chose the id, so the client is not expected back after a clean close.
@@ -95,6 +98,7 @@ async fn admit(
     let queue = agent.create_queue(&queue).await?;
     let (producer, mut reply) = queue.attach(origin, |facts| claim.judge(facts)).await??;
     reply.end = seen.map(|_| queue.point_at(u64::MAX));
+    reply.accepts_compressed = seen.is_some() && queue.compresses();
     reply.diverged = seen.is_some_and(|seen| !queue.includes(seen));
     let (stopping, alarm) = (agent.stopping().boxed(), Alarm::new(agent.clock()));
     Ok((
@@ -106,6 +110,7 @@ async fn admit(
             stopping,
             alarm,
             next_beat: None,
+            parsed_bytes: 0,
             wants_points: seen.is_some(),
             is_anonymous,
         },
@@ -152,9 +157,11 @@ impl Intake {
         if !matches!(self.step, Step::Finishing(_)) && self.stopping.poll_unpin(cx).is_ready() {
             self.step = Step::Finishing(Some(AgentError::Stopping.into()));
         }
+        self.parsed_bytes = 0;
         for _ in 0..STEPS_PER_POLL {
             match self.poll_step(cx) {
                 Poll::Pending => return,
+                Poll::Ready(Ok(())) if self.parsed_bytes >= BYTES_PER_POLL => break,
                 Poll::Ready(Ok(())) => {}
                 Poll::Ready(Err(status)) => self.step = Step::Finishing(Some(status)),
             }
@@ -183,7 +190,7 @@ impl Intake {
             }
             (Step::Receiving { reservation, .. }, Some(Inbound::Message(message))) => {
                 match Request::parse(&message).map_err(Status::invalid)? {
-                    Request::Data(batch) => self.producer.submit(batch, reservation),
+                    Request::Data(batch) => self.submit(batch, reservation)?,
                     Request::Initialize(_) => Err(Status::invalid("a second Initialize"))?,
                 }
                 Step::Between
@@ -198,6 +205,18 @@ impl Intake {
             }
         };
         Poll::Ready(Ok(()))
+    }
+
+    fn submit(&mut self, batch: Compressed, reservation: Reservation) -> Result<(), Status> {
+        if !batch.is_plain() && !self.producer.queue().compresses() {
+            return Err(Status::invalid("this queue takes no compressed batches"));
+        }
+        check_size(batch.len as usize, self.agent.max_message_size())?;
+        self.parsed_bytes += batch.len as usize;
+        let batch =
+            CheckedBatch::new(batch, &self.agent.storage().pool).map_err(Status::invalid)?;
+        self.producer.submit(batch, reservation);
+        Ok(())
     }
 
     fn poll_heartbeat(&mut self, cx: &mut Context<'_>) -> Poll<Bytes> {

@@ -37,6 +37,9 @@ pub(super) fn serve(
         check_history(&queue, request.seen)?;
         let subscription = match request.consumer.as_str() {
             "" => None,
+            _ if request.filter.is_some() => {
+                return Err(Status::invalid("a consumer takes no filter"));
+            }
             name => {
                 let name = Name::new(name)?;
                 agent.forwarders().check_free(&queue_name, &name)?;
@@ -50,12 +53,17 @@ pub(super) fn serve(
             Some(subscription) => subscription.feed(request.from)?,
             None => queue.feed(request.from),
         };
+        let (mut feed, filtered) = (feed.encoded(request.encoding()), request.filter.is_some());
         let opened = feed.opened;
+        if let Some(filter) = request.filter {
+            feed = feed.filtered(filter, request.resumes.unwrap_or(opened).end).await?;
+        }
         if request.resumes.is_some_and(|earlier| opened.start > opened.end.max(earlier.start)) {
             return Err(changed("lost its last records"));
         }
         let end = Some(queue.point_at(opened.start));
-        let mut first = v1::ReadResponse { opened: Some(opened), end, ..Default::default() };
+        let mut first =
+            v1::ReadResponse { opened: Some(opened), end, filtered, ..Default::default() };
         if let Some(subscription) = subscription {
             if request.committed > 0 {
                 // Repeat its last commit, or an idle consumer could keep a full queue full.

@@ -30,6 +30,8 @@ const MAX_PART_BYTES: usize = 2 << 20;
 #[derive(Default)]
 pub(super) struct Readers {
     budget: ReadBudget,
+    /// Apart from the other, so that slow searches hold up no consumer.
+    search_budget: ReadBudget,
     pool: Pool,
 }
 
@@ -59,7 +61,15 @@ type Rest = (Bytes, Option<Permit>);
 struct Begun {
     end: u64,
     len: usize,
+    /// Shows whether the message is the same when it is read again.
+    crc: u32,
     handed_over: usize,
+}
+
+impl Readers {
+    fn budget_of(&self, feed: &Feed) -> &ReadBudget {
+        if feed.is_filtered() { &self.search_budget } else { &self.budget }
+    }
 }
 
 impl ReadResponses {
@@ -85,9 +95,8 @@ impl ReadResponses {
             return Poll::Ready(Ok(unfinished));
         }
         let pieces = self.pieces.get_or_insert_with(|| {
-            let (first_end, budget) =
-                (self.begun.map(|begun| begun.end), self.readers.budget.clone());
-            self.feed.pieces(self.position, first_end, Some(budget))
+            let budget = self.readers.budget_of(&self.feed).clone();
+            self.feed.pieces(self.position, self.begun.map(|begun| begun.end), Some(budget))
         });
         let fetched = ready!(pieces.poll_next_unpin(cx));
         let Fetched { pieces, end, memory } =
@@ -95,11 +104,12 @@ impl ReadResponses {
         let point = self.feed.queue.point_at(end);
         let mut message =
             self.encode(&v1::ReadResponse { pieces, end: Some(point), ..Default::default() });
-        let begun = self.begun.unwrap_or(Begun { end, len: message.len(), handed_over: 0 });
-        if (begun.end, begun.len) != (end, message.len()) {
-            // The client reconnects, and gets the gap.
+        let (len, crc) = (message.len(), crc32fast::hash(&message));
+        let begun = self.begun.unwrap_or(Begun { end, len, crc, handed_over: 0 });
+        if (begun.end, begun.len, begun.crc) != (end, len, crc) {
+            // The client reconnects, and gets what there is now.
             return Poll::Ready(Err(Status::unavailable(
-                "the records were lost while they were being sent",
+                "the records were packed or lost while they were being sent",
             )));
         }
         message.advance(begun.handed_over);
@@ -141,7 +151,7 @@ impl Responses for ReadResponses {
     }
 
     fn while_unread(&mut self, elapsed: Duration) {
-        if elapsed >= MAX_UNREAD || self.readers.budget.is_short() {
+        if elapsed >= MAX_UNREAD || self.readers.budget_of(&self.feed).is_short() {
             (self.pieces, self.rest) = (None, None);
         }
     }

@@ -6,8 +6,8 @@ use anyhow::Context;
 
 use super::connect::Connect;
 use super::logging;
+use crate::http::time::Place;
 use crate::model::Name;
-use crate::queue::SeekTo;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -21,8 +21,8 @@ enum Action {
     Seek {
         #[command(flatten)]
         target: Target,
-        /// start, end, or the offset that it gets next
-        to: SeekTo,
+        /// start, end, the offset that it gets next, or a time as in `read --since`
+        to: Place,
         #[command(flatten)]
         connect: Connect,
     },
@@ -52,7 +52,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
         |verb| format!("cannot {verb} consumer {name} of queue {queue} on {}", connect.agent);
     let outcome = connect.stack.block_on(async {
         anyhow::Ok(match args.action {
-            Action::Seek { to, .. } => {
+            Action::Seek { to: Place(to), .. } => {
                 let moved = client.seek_consumer(queue, name, to).await;
                 format!("is at offset {}", moved.with_context(|| failed("move"))?)
             }

@@ -8,6 +8,7 @@ use super::connect::Connect;
 use super::logging;
 use super::signals::{ignore_hangups, stop_signal};
 use super::terminal::Terminal;
+use crate::http::query::key_and_value;
 use crate::input::files::{self, Decoding, Encoding, FilesConfig, Format, Join};
 use crate::model::Name;
 use crate::wire::QUEUE_KEY;
@@ -107,10 +108,9 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn parse_label(text: &str) -> Result<(String, String), &'static str> {
-    match text.split_once('=') {
-        None | Some(("", _)) => Err("expected KEY=VALUE"),
+    match key_and_value(text)? {
         // It would choose the queue behind the back of the bookmarks.
-        Some((QUEUE_KEY, _)) => Err("the queue is chosen with --queue"),
-        Some((key, value)) => Ok((key.to_owned(), value.to_owned())),
+        (key, _) if key == QUEUE_KEY => Err("the queue is chosen with --queue"),
+        label => Ok(label),
     }
 }

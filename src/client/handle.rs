@@ -9,12 +9,12 @@ use super::control::Control;
 use super::endpoint::is_missing;
 use super::stream::{self, Progress};
 use super::{Breaks, Endpoint};
-use crate::model::{Name, Secret};
+use crate::model::{Name, Query, Secret};
 use crate::queue::{Commit, Consumer, ReadError, Reader};
 use crate::runtime::transport::Transport;
 use crate::runtime::{Clock, Lock};
-use crate::wire::v1;
 use crate::wire::v1::control_request::Command;
+use crate::wire::{HAS_ZSTD, v1};
 
 /// Opens readers and consumers on an agent. Once open, they reconnect by themselves.
 ///
@@ -77,6 +77,16 @@ impl Client {
         Ok(self.open(request, Arc::default(), Breaks::Reconnect).await?.0)
     }
 
+    /// Reads the entries that `query` asks for, as [`Queue::query`](crate::Queue::query) does. The
+    /// agent does the search. Cancelling it changes nothing.
+    pub async fn query(&self, queue: impl AsRef<str>, query: Query) -> Result<Reader, ReadError> {
+        let (queue, from, follows) = (Name::new(queue)?.to_string(), query.from, query.follow);
+        let request =
+            v1::ReadRequest { queue, from, filter: Some(query.into()), ..Default::default() };
+        let (reader, _) = self.open(request, Arc::default(), Breaks::Reconnect).await?;
+        Ok(if follows { reader } else { reader.up_to_present() })
+    }
+
     /// A consumer, and the agent's first response to it.
     pub(crate) async fn subscribe(
         &self,
@@ -107,6 +117,11 @@ impl Client {
     ) -> Result<(Reader, v1::ReadResponse), ReadError> {
         let endpoint = &self.endpoint;
         request.credential = endpoint.secret.expose().to_owned();
+        request.set_encoding(match endpoint.transport.is_local() {
+            _ if !HAS_ZSTD => v1::Encoding::Plain,
+            true => v1::Encoding::Stored,
+            false => v1::Encoding::Compact,
+        });
         let is_passing =
             |error: &ReadError| self.waits && (error.is_transient() || is_missing(error));
         let call = endpoint.retry(is_passing, || stream::open(endpoint, &request)).await?;

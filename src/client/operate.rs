@@ -29,6 +29,7 @@ impl Client {
             SeekTo::Start => To::Start(v1::Empty {}),
             SeekTo::End => To::End(v1::Empty {}),
             SeekTo::Offset(offset) => To::Offset(offset),
+            SeekTo::Time(time) => To::Time(time),
         });
         Ok(self.command(Command::Seek(v1::Seek { queue, consumer, to })).await?.position)
     }

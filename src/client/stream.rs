@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 
 use super::Endpoint;
-use crate::model::Status;
+use crate::model::{Code, Status};
 use crate::queue::{Pieces, ReadError};
 use crate::runtime::{Backoff, Lock, sleep_for};
 use crate::wire::v1::piece::Piece;
@@ -53,6 +53,11 @@ pub(super) async fn open(
     let mut responses = endpoint.transport.call(READ_PATH, requests).await?.messages;
     let first: v1::ReadResponse = next_message(&mut responses).await?;
     let opened = first.opened.ok_or(ReadError::Malformed("the first response opens nothing"))?;
+    if request.filter.is_some() && !first.filtered {
+        return Err(
+            Status::new(Code::Unimplemented, "the agent is of a release without queries").into()
+        );
+    }
     Ok(ReadCall { opened, first, responses })
 }
 
@@ -93,7 +98,8 @@ impl Follower {
             match next_message::<v1::ReadResponse>(&mut self.responses).await {
                 Ok(response) => {
                     self.backoff.reset();
-                    let end = response.pieces.last().and_then(end_of);
+                    let end =
+                        response.pieces.last().and_then(|last| last.piece.as_ref()).map(Piece::end);
                     self.request.from = end.or(self.request.from);
                     self.progress.lock().seen = response.end;
                     return Ok(response.pieces);
@@ -112,12 +118,5 @@ impl Follower {
             };
             self.responses = endpoint.retry(ReadError::is_transient, reopen).await?.responses;
         }
-    }
-}
-
-fn end_of(piece: &v1::Piece) -> Option<u64> {
-    match piece.piece.as_ref()? {
-        Piece::Run(run) => run.first_offset.checked_add(run.count.into()),
-        Piece::Gap(gap) => gap.to.checked_add(1),
     }
 }

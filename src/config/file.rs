@@ -10,7 +10,7 @@ use toml::Value;
 use tracing::level_filters::LevelFilter;
 
 use super::Stack;
-use super::values::{Addresses, Credential, Parsed, Retention, Size, without_values};
+use super::values::{Addresses, Credential, Lifetime, Parsed, Retention, Size, without_values};
 use crate::agent::{Access, AgentConfig};
 use crate::model::{Name, Secret};
 use crate::queue::{QueueConfig, WhenFull};
@@ -42,6 +42,9 @@ pub(super) struct ConfigFile {
     max_protocol_version: Option<u32>,
     max_queue_size: Option<Size>,
     when_full: Option<Policy>,
+    compress: Option<bool>,
+    max_age: Option<Lifetime>,
+    keep_committed: Option<Lifetime>,
     min_free_space: Option<Size>,
     session_retention: Option<Retention>,
     queues: BTreeMap<Parsed<Name>, QueueTable>,
@@ -52,6 +55,9 @@ pub(super) struct ConfigFile {
 struct QueueTable {
     max_queue_size: Option<Size>,
     when_full: Option<Policy>,
+    compress: Option<bool>,
+    max_age: Option<Lifetime>,
+    keep_committed: Option<Lifetime>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -117,9 +123,9 @@ impl ConfigFile {
             self.max_protocol_version.unwrap_or(config.max_protocol_version);
         ensure!(config.max_protocol_version <= 1, "max_protocol_version is 0 or 1");
 
-        let mut queue =
-            QueueTable { max_queue_size: self.max_queue_size, when_full: self.when_full }
-                .over(&config.queue)?;
+        let Self { max_queue_size, when_full, compress, max_age, keep_committed, .. } = *self;
+        let for_all = QueueTable { max_queue_size, when_full, compress, max_age, keep_committed };
+        let mut queue = for_all.over(&config.queue)?;
         queue.min_free_space = self.min_free_space.map_or(queue.min_free_space, |size| size.0);
         queue.session_retention =
             self.session_retention.map_or(queue.session_retention, |time| time.0);
@@ -142,7 +148,12 @@ impl QueueTable {
             Policy::Wait => WhenFull::Wait,
             Policy::DropOldest => WhenFull::DropOldest,
         });
-        Ok(QueueConfig { max_size, when_full, ..base.clone() })
+        let max_age = self.max_age.map_or(base.max_age, |time| time.0);
+        // Elsewhere 0 often means no limit, and here it would delete every record.
+        ensure!(max_age.is_none_or(|age| !age.is_zero()), "max_age must be above 0, or \"off\"");
+        let keep_committed = self.keep_committed.map_or(base.keep_committed, |time| time.0);
+        let compress = self.compress.unwrap_or(base.compress);
+        Ok(QueueConfig { max_size, when_full, compress, max_age, keep_committed, ..base.clone() })
     }
 }
 

@@ -34,6 +34,10 @@ pub(super) struct Size(pub(super) u64);
 #[derive(Clone, Copy)]
 pub(super) struct Retention(pub(super) Duration);
 
+/// A [`Retention`], or "off".
+#[derive(Clone, Copy)]
+pub(super) struct Lifetime(pub(super) Option<Duration>);
+
 /// Text that no error repeats.
 pub(super) struct Credential(pub(super) Secret);
 
@@ -72,6 +76,18 @@ impl<'de> Deserialize<'de> for Retention {
         let complaint =
             || format!("{value} is not a duration: use text such as \"7days\" or \"12h\"");
         time.map(Self).ok_or_else(|| D::Error::custom(complaint()))
+    }
+}
+
+impl<'de> Deserialize<'de> for Lifetime {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        match Value::deserialize(input)? {
+            Value::String(text) if text == "off" => Ok(Self(None)),
+            value => match Retention::deserialize(value) {
+                Ok(Retention(time)) => Ok(Self(Some(time))),
+                Err(error) => Err(D::Error::custom(error.message())),
+            },
+        }
     }
 }
 

@@ -85,11 +85,14 @@ impl From<QueueError> for ApiError {
             QueueError::Io { .. }
             | QueueError::Locked(_)
             | QueueError::Closed
+            | QueueError::NeedsZstd(_)
+            | QueueError::Malformed(_)
             | QueueError::NewerFormat(_) => StatusCode::SERVICE_UNAVAILABLE,
             QueueError::UnknownConsumer(_) => StatusCode::NOT_FOUND,
-            QueueError::Name(_) | QueueError::InvalidRecord(_) | QueueError::PastTheEnd { .. } => {
-                StatusCode::BAD_REQUEST
-            }
+            QueueError::Name(_)
+            | QueueError::InvalidRecord(_)
+            | QueueError::InvalidQuery(_)
+            | QueueError::PastTheEnd { .. } => StatusCode::BAD_REQUEST,
             QueueError::Limit { .. } => StatusCode::INSUFFICIENT_STORAGE,
             QueueError::Held { .. } => StatusCode::CONFLICT,
             QueueError::TakenOver | QueueError::NotDelivered { .. } => {

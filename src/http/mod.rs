@@ -1,4 +1,4 @@
-//! The HTTP API: push, long polls, commits, health and metrics. `docs/http-api.md` describes it.
+//! The HTTP API: push, long polls, commits, queries, health and metrics. `docs/http-api.md` describes it.
 //!
 //! ```no_run
 //! use ackline::agent::{Agent, AgentConfig};
@@ -25,8 +25,10 @@ mod metrics;
 mod operate;
 mod poll;
 mod push;
+pub(crate) mod query;
 mod replies;
 mod request;
 mod routes;
+pub(crate) mod time;
 
 pub use listener::HttpListener;

@@ -13,6 +13,7 @@ use super::api::Api;
 use super::error::{ApiError, Reply, json};
 use super::guard::credential;
 use super::request::{ConsumerPath, Parameters, QueuePath, aside, refuse_body};
+use super::time::Place;
 use crate::agent::{Agent, AgentError, Permission};
 use crate::model::status::{QueueState, QueueStatus};
 use crate::queue::Condition;
@@ -96,8 +97,8 @@ pub(super) async fn seek(
 ) -> Reply {
     refuse_body(body, "to goes in the query, as in seek?to=start").await?;
     let to = parameters.take("to")?;
-    let to = to.ok_or_else(|| {
-        ApiError::invalid("the parameter to is missing: use start, end or an offset")
+    let Place(to) = to.ok_or_else(|| {
+        ApiError::invalid("the parameter to is missing: use start, end, an offset or a time")
     })?;
     parameters.refuse_others()?;
     let position = api.agent.seek_consumer(&path.queue, &path.consumer, to).await?;

@@ -19,7 +19,6 @@ use crate::agent::Poller;
 use crate::runtime::{sleep_for, timeout, unless};
 use crate::transports::TokioClock;
 
-const MAX_MESSAGES: usize = 10_000;
 const DEFAULT_WAIT_MS: u64 = 1000;
 const MAX_WAIT_MS: u64 = 30_000;
 /// For a stream whose client has just left, which the agent may not have noticed yet.
@@ -41,13 +40,10 @@ pub(super) async fn poll(
     refuse_body(body, "parameters go in the query, as in messages?max_messages=100").await?;
     let wait_ms = parameters.take("timeout_ms")?.unwrap_or(DEFAULT_WAIT_MS);
     let wanted = Wanted {
-        max_messages: parameters.take("max_messages")?.unwrap_or(1),
+        max_messages: parameters.take_max_messages(1)?,
         wait: Duration::from_millis(wait_ms.min(MAX_WAIT_MS)),
         auto_commit: parameters.take("auto_commit")?.unwrap_or(false),
     };
-    if !(1..=MAX_MESSAGES).contains(&wanted.max_messages) {
-        return Err(ApiError::invalid(format_args!("max_messages goes from 1 to {MAX_MESSAGES}")));
-    }
     let (started, ConsumerPath { queue, consumer }) = (Instant::now(), &path);
     let outcome = next_messages(&api, &path, wanted, hang_up).await;
     let elapsed_ms = started.elapsed().as_millis();

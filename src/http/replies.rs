@@ -1,7 +1,8 @@
-//! Turns entries into the body of a poll's reply, in one buffer and within a memory budget.
+//! Turns entries into the body of a poll's or a query's reply, in one buffer and within a memory budget.
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,7 +16,7 @@ use super::request::aside;
 use crate::model::Entry;
 use crate::queue::{Queue, Reader};
 use crate::runtime::park::wait;
-use crate::runtime::{Buffer, Lock, Pool};
+use crate::runtime::{Buffer, Lock, Pool, unless};
 
 /// A reply takes no further message beyond this size.
 const REPLY_BYTES: usize = 8 << 20;
@@ -27,6 +28,10 @@ const SMALL_REPLY_BYTES: usize = 256 << 10;
 const RESERVE_BYTES: usize = 32 << 20;
 /// How many replies are built at once. Each takes a thread, and memory for the frames it reads.
 const MAX_BUILDERS: usize = 4;
+/// How many queries run at once. Each holds the memory of a whole reply while it searches.
+const MAX_QUERIES: usize = 4;
+/// After this many messages a query lets other requests run.
+const MESSAGES_PER_TURN: usize = 256;
 const MAX_WARM_READERS: usize = 8;
 const WARM_FOR: Duration = Duration::from_secs(1);
 
@@ -37,6 +42,7 @@ pub(super) struct Replies {
     budget: Budget,
     reserve: Budget,
     builders: Budget,
+    queries: Budget,
     pool: Pool,
     /// Readers that stopped within a backlog. The next poll mostly starts just there, and finds
     /// its records read already. The oldest is first.
@@ -81,6 +87,7 @@ impl Replies {
             budget: Budget::new(max_record.saturating_mul(MAX_GROWTH).max(MIN_BUDGET_BYTES)),
             reserve: Budget::new(RESERVE_BYTES),
             builders: Budget::new(MAX_BUILDERS),
+            queries: Budget::new(MAX_QUERIES),
             pool: Pool::default(),
             warm: Lock::default(),
         })
@@ -118,6 +125,40 @@ impl Replies {
                 Attempt::Needs(limit) => reserved = Some((self.budget.take(limit).await?, limit)),
             }
         }
+    }
+
+    /// The entries that `reader` gives until it ends, the page is full or `stop` resolves.
+    pub(super) async fn page(
+        &self,
+        mut reader: Reader,
+        max_messages: usize,
+        stop: impl Future<Output = ()>,
+    ) -> Result<Bytes, ApiError> {
+        let (_turn, mut stop, mut limit) = (self.queries.take(1).await?, pin!(stop), REPLY_BYTES);
+        let mut body = Body { bytes: Buffer::default(), memory: self.budget.take(limit).await? };
+        let mut left_out = None;
+        for count in 0..max_messages {
+            let Some(entry) = unless(&mut stop, reader.next()).await.flatten().transpose()? else {
+                break;
+            };
+            let needed = body.push(&entry, limit)?;
+            if needed > limit && count > 0 {
+                left_out =
+                    Some(if let Entry::Gap(gap) = entry { gap.from } else { entry.offset() });
+                break;
+            } else if needed > limit {
+                drop(body);
+                limit = needed;
+                body = Body { bytes: Buffer::default(), memory: self.budget.take(limit).await? };
+                body.push(&entry, limit)?;
+            }
+            if count % MESSAGES_PER_TURN == MESSAGES_PER_TURN - 1 {
+                tokio::task::yield_now().await;
+            }
+        }
+        let next = left_out.unwrap_or(reader.position());
+        let more = next < reader.end_at_open();
+        Ok(body.close(format!(r#"],"next_from":{next},"more":{more}}}"#).as_bytes()))
     }
 
     pub(super) fn lack_memory(&self) -> bool {
@@ -178,14 +219,21 @@ impl Body {
             }
             (count, end) = (count + 1, reader.position());
         }
-        self.bytes.extend_from_slice(CLOSING);
+        Ok(Attempt::Built(Messages { body: self.close(CLOSING), count, end }))
+    }
+
+    fn close(mut self, closing: &[u8]) -> Bytes {
+        if self.bytes.is_empty() {
+            self.bytes.extend_from_slice(OPENING);
+        }
+        self.bytes.extend_from_slice(closing);
         if self.bytes.len() <= SMALL_REPLY_BYTES {
             let mut exact = Buffer::default();
             exact.extend_from_slice(&self.bytes);
             shrink(&mut self.memory, exact.len());
             self.bytes = exact;
         }
-        Ok(Attempt::Built(Messages { body: Bytes::from_owner(self), count, end }))
+        Bytes::from_owner(self)
     }
 
     /// Adds the entry if the reply stays within `limit`. Returns the size with it, either way.

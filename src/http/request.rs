@@ -21,6 +21,10 @@ pub(super) const STALL_TIMEOUT: Duration = Duration::from_secs(20);
 /// Enough for `{}` or `null`, and white space around it.
 const MAX_BLANK_BODY_BYTES: usize = 256;
 
+pub(super) const MAX_MESSAGES: usize = 10_000;
+/// The only parameter that may be given more than once.
+const REPEATABLE: &str = "where";
+
 pub(super) struct QueuePath(pub(super) Name);
 
 pub(super) struct ConsumerPath {
@@ -29,20 +33,31 @@ pub(super) struct ConsumerPath {
 }
 
 /// The query's parameters that have not been taken yet.
-pub(super) struct Parameters(BTreeMap<String, String>);
+pub(super) struct Parameters(BTreeMap<String, Vec<String>>);
 
 impl Parameters {
     pub(super) fn take<T: FromStr<Err: Display>>(
         &mut self,
         name: &str,
     ) -> Result<Option<T>, ApiError> {
-        let parsed = self.0.remove(name).map(|text| text.parse()).transpose();
+        let parsed = self.take_all(name).pop().map(|text| text.parse()).transpose();
         parsed.map_err(|error| {
             ApiError::invalid(format_args!("the parameter {name} is not valid: {error}"))
         })
     }
 
-    /// For requests that change something, where a mistyped parameter would change another thing.
+    pub(super) fn take_all(&mut self, name: &str) -> Vec<String> {
+        self.0.remove(name).unwrap_or_default()
+    }
+
+    pub(super) fn take_max_messages(&mut self, default: usize) -> Result<usize, ApiError> {
+        match self.take("max_messages")?.unwrap_or(default) {
+            count @ 1..=MAX_MESSAGES => Ok(count),
+            _ => Err(ApiError::invalid(format_args!("max_messages goes from 1 to {MAX_MESSAGES}"))),
+        }
+    }
+
+    /// For requests in which a mistyped parameter would change or find something else.
     pub(super) fn refuse_others(self) -> Result<(), ApiError> {
         let unknown =
             |name| Err(ApiError::invalid(format_args!("there is no parameter {name:?} here")));
@@ -56,9 +71,11 @@ impl<S: Send + Sync> FromRequestParts<S> for Parameters {
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
         let Query(pairs) =
             Query::<Vec<(String, String)>>::try_from_uri(&parts.uri).map_err(ApiError::invalid)?;
-        let mut parameters = BTreeMap::new();
+        let mut parameters = BTreeMap::<_, Vec<_>>::new();
         for (name, value) in pairs {
-            if parameters.insert(name.clone(), value).is_some() {
+            let values = parameters.entry(name.clone()).or_default();
+            values.push(value);
+            if values.len() > 1 && name != REPEATABLE {
                 return Err(ApiError::invalid(format_args!(
                     "the parameter {name:?} is given twice"
                 )));

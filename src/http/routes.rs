@@ -10,7 +10,7 @@ use axum::routing::{MethodRouter, delete, get, post};
 use super::api::Api;
 use super::error::{ApiError, JSON};
 use super::guard::guard;
-use super::{metrics, operate, poll, push};
+use super::{metrics, operate, poll, push, query};
 use crate::agent::Permission;
 
 const OPENAPI: &str = include_str!("../../docs/openapi.json");
@@ -22,14 +22,18 @@ pub(super) fn router(api: Arc<Api>) -> Router {
     let needing = |right| from_fn_with_state((api.clone(), right), guard);
     let unknown = async || ApiError::new(StatusCode::NOT_FOUND, "there is no such route");
     let mut router = Router::new().fallback(unknown).layer(needing(Some(Permission::Read)));
-    for (path, right, methods) in routes() {
-        let methods = methods.fallback(async || ApiError::wrong_method());
+    let mut last_path = "";
+    for (path, right, mut methods) in routes() {
+        // A path whose methods need different rights has several rows, and only one fallback.
+        if std::mem::replace(&mut last_path, path) != path {
+            methods = methods.fallback(async || ApiError::wrong_method());
+        }
         router = router.route(path, methods.layer(needing(right)));
     }
     router.with_state(api)
 }
 
-fn routes() -> [Route; 12] {
+fn routes() -> [Route; 13] {
     let (anyone, read, write) = (None, Some(Permission::Read), Some(Permission::Write));
     [
         ("/health", anyone, get(operate::health)),
@@ -39,6 +43,7 @@ fn routes() -> [Route; 12] {
         ("/api/v1/queues", read, get(operate::queues)),
         ("/api/v1/queues/{queue}", read, get(operate::queue)),
         ("/api/v1/queues/{queue}/messages", write, post(push::push)),
+        ("/api/v1/queues/{queue}/messages", read, get(query::query)),
         ("/api/v1/queues/{queue}/consumers", read, get(operate::consumers)),
         ("/api/v1/queues/{queue}/consumers/{consumer}", read, delete(operate::delete)),
         (
@@ -61,9 +66,10 @@ mod tests {
     fn the_description_has_exactly_the_paths_that_are_served() {
         let description: serde_json::Value = serde_json::from_str(OPENAPI).unwrap();
         let mut described: Vec<_> = description["paths"].as_object().unwrap().keys().collect();
-        let mut served = routes().map(|(path, ..)| path);
+        let mut served = routes().map(|(path, ..)| path).to_vec();
         described.sort();
         served.sort();
+        served.dedup();
         assert_eq!(described, served);
     }
 }

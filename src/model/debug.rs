@@ -18,6 +18,12 @@ pub(crate) use opaque_debug;
 #[cfg(feature = "cli")]
 pub(crate) fn printable(text: &str) -> String {
     let escape =
-        |char: char| if char.is_control() { char.escape_debug().to_string() } else { char.into() };
+        |char| if steers_terminal(char) { char.escape_default().to_string() } else { char.into() };
     text.chars().map(escape).collect()
+}
+
+/// A control, a separator of lines, or a mark that turns the direction of the text after it.
+#[cfg(feature = "cli")]
+pub(crate) fn steers_terminal(char: char) -> bool {
+    char.is_control() || matches!(char, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
 }

@@ -63,7 +63,7 @@ impl Entry {
 impl From<Record> for Entry {
     #[inline]
     fn from(record: Record) -> Self {
-        if record.payload().is_empty() && record.own_value(GAP_KEY).is_some() {
+        if record.is_loss() {
             let (from, to) = (record.offset(), record.offset());
             return Self::Gap(Gap { from, to, cause: GapCause::Upstream, report: Some(record) });
         }

@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::GAP_KEY;
+
 /// A stored record. It shares memory with its batch, so copy out what you keep for long.
 #[derive(Clone)]
 pub struct Record {
@@ -16,6 +18,8 @@ pub struct Record {
 /// Consecutive records, as positions within the batch that they share.
 pub(crate) struct Page {
     pub(crate) first_offset: u64,
+    /// When the agent received them, in microseconds since 1970.
+    pub(crate) received_at: u64,
     pub(crate) origin: Arc<Origin>,
     pub(crate) body: Bytes,
     pub(crate) rows: Vec<Row>,
@@ -31,6 +35,7 @@ pub(crate) struct Row {
 }
 
 /// Who sent a batch, and the metadata that all its records have.
+#[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Origin {
     pub(crate) session_id: String,
     pub(crate) meta: Vec<(String, String)>,
@@ -83,7 +88,7 @@ impl Record {
 
     /// The record's own metadata, then its session's for the remaining keys. No key repeats.
     pub fn meta(&self) -> impl Iterator<Item = (&str, &str)> {
-        let own = self.page.labels(self.row());
+        let own = self.own_meta();
         let shadowing = own.clone();
         let inherited = self.page.origin.meta.iter().map(|(key, value)| (&**key, &**value));
         own.chain(inherited.filter(move |(key, _)| shadowing.clone().all(|own| own.0 != *key)))
@@ -91,11 +96,38 @@ impl Record {
 
     /// The value that [`Self::meta`] has for `key`.
     pub fn meta_value(&self, key: &str) -> Option<&str> {
-        self.meta().find(|label| label.0 == key).map(|label| label.1)
+        let inherited = || self.page.origin.meta.iter().find(|label| label.0 == key);
+        self.own_value(key).or_else(|| inherited().map(|label| &*label.1))
+    }
+
+    /// Whether it is the report of a [`Loss`](super::Loss).
+    #[inline]
+    pub(crate) fn is_loss(&self) -> bool {
+        self.payload().is_empty() && self.own_value(GAP_KEY).is_some()
     }
 
     pub(super) fn own_value(&self, key: &str) -> Option<&str> {
-        self.page.labels(self.row()).find(|label| label.0 == key).map(|label| label.1)
+        let (_, value) = self.own_labels().find(|label| label.0 == key.as_bytes())?;
+        str::from_utf8(value).ok()
+    }
+
+    /// Its metadata without its session's.
+    pub(crate) fn own_meta(&self) -> impl Iterator<Item = (&str, &str)> + Clone {
+        // The batch was checked, so the fallback is never taken.
+        let text = |bytes| str::from_utf8(bytes).unwrap_or_default();
+        self.own_labels().map(move |(key, value)| (text(key), text(value)))
+    }
+
+    /// As `own_meta`, as bytes.
+    #[inline]
+    pub(crate) fn own_labels(&self) -> impl ExactSizeIterator<Item = (&[u8], &[u8])> + Clone {
+        let labels = self.page.labels[self.row().labels.range()].iter();
+        labels.map(|&(key, value)| (self.page.bytes(key), self.page.bytes(value)))
+    }
+
+    #[inline]
+    pub(crate) fn page(&self) -> &Page {
+        &self.page
     }
 
     #[inline]
@@ -119,12 +151,6 @@ impl Page {
     #[inline]
     fn bytes(&self, span: Span) -> &[u8] {
         &self.body[span.range()]
-    }
-
-    fn labels(&self, row: &Row) -> impl Iterator<Item = (&str, &str)> + Clone {
-        // The batch was checked, so the fallback is never taken.
-        let text = move |span: Span| str::from_utf8(self.bytes(span)).unwrap_or_default();
-        self.labels[row.labels.range()].iter().map(move |&(key, value)| (text(key), text(value)))
     }
 }
 

@@ -6,7 +6,7 @@ use super::log::ledger::ProducerKey;
 use super::producers::request::{Append, BATCH_OVERHEAD, Requester};
 use super::{Appended, Queue, QueueError, Reservation};
 use crate::model::NewRecord;
-use crate::wire::{self, Batch, BatchBuilder, v1};
+use crate::wire::{self, BatchBuilder, CheckedBatch, v1};
 
 const MAX_BATCH_BYTES: u64 = 1 << 20;
 const MIN_BATCH_BYTES: u64 = 1 << 10;
@@ -167,7 +167,7 @@ fn encode<'r>(
     mut seq_no: u64,
     records: impl Iterator<Item = NewRecord<'r>>,
     is_timed: bool,
-) -> Result<Vec<Batch>, QueueError> {
+) -> Result<Vec<CheckedBatch>, QueueError> {
     let (storage, batch_bytes) = (&queue.shared().storage, queue.batch_bytes());
     let finish = |builder: BatchBuilder| {
         let batch = builder.into_batch(&storage.pool);

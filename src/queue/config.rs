@@ -2,15 +2,24 @@
 
 use std::time::Duration;
 
-const MAX_SEGMENT_BYTES: u64 = 64 << 20;
+use crate::wire::HAS_ZSTD;
+
+/// Also of its records once they are decompressed.
+pub(super) const MAX_SEGMENT_BYTES: u64 = 64 << 20;
 
 /// The settings of a [`Queue`](super::Queue). None of them acknowledges a record before its sync.
 #[derive(Clone, Debug)]
 pub struct QueueConfig {
-    /// The most bytes that its segments may take: 10 GiB. An empty queue still takes one batch.
+    /// The most bytes that its segments may take on disk: 10 GiB. An empty queue still takes one batch.
     pub max_size: u64,
     /// What happens at that size, or on a nearly full disk, once nothing committed is left.
     pub when_full: WhenFull,
+    /// Whether records are compressed, on disk and on the network: yes. It takes the feature `zstd`.
+    pub compress: bool,
+    /// Deletes records this long after the queue received them, committed or not: never.
+    pub max_age: Option<Duration>,
+    /// Deletes records this long after the last consumer committed them: only when space is needed.
+    pub keep_committed: Option<Duration>,
     /// How much of the disk to leave free: 256 MiB.
     pub min_free_space: u64,
     /// The largest record to append or serve: 16 MiB. Values above 256 MiB count as that.
@@ -37,6 +46,9 @@ impl Default for QueueConfig {
         Self {
             max_size: 10 << 30,
             when_full: WhenFull::Wait,
+            compress: true,
+            max_age: None,
+            keep_committed: None,
             min_free_space: 256 << 20,
             max_record_size: 16 << 20,
             session_retention: Duration::from_secs(7 * 86_400),
@@ -46,6 +58,10 @@ impl Default for QueueConfig {
 }
 
 impl QueueConfig {
+    pub(super) fn compresses(&self) -> bool {
+        self.compress && HAS_ZSTD
+    }
+
     /// Space is freed a segment at a time, so a small queue has small segments.
     pub(super) fn segment_size(&self) -> u64 {
         (self.max_size / 8).clamp(1, MAX_SEGMENT_BYTES)

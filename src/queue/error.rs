@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::model::{InvalidName, Name};
+use crate::wire::Malformed;
 
 /// Why an operation on a queue failed. [`Self::is_transient`] says whether a retry can help.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -26,6 +27,15 @@ pub enum QueueError {
     /// A later release wrote the file, which is left untouched.
     #[error("{} is in a format that only a later ackline reads", .0.display())]
     NewerFormat(PathBuf),
+    /// This build lacks the feature `zstd`. Nothing is lost, and appends still work.
+    #[error("{} has compressed records, which ackline reads only with its feature `zstd`", .0.display())]
+    NeedsZstd(PathBuf),
+    /// A frame has the right checksum and cannot be decoded, which is a fault of ackline's.
+    #[error("stored records cannot be decoded: {0}")]
+    Malformed(&'static str),
+    /// The caller's fault.
+    #[error("the query is not valid: {0}")]
+    InvalidQuery(String),
     /// The queue was closed.
     #[error("the queue is closed")]
     Closed,
@@ -90,6 +100,13 @@ impl QueueError {
 
     pub(super) fn io_kind(&self) -> Option<io::ErrorKind> {
         if let Self::Io { cause, .. } = self { Some(cause.kind()) } else { None }
+    }
+}
+
+#[doc(hidden)]
+impl From<Malformed> for QueueError {
+    fn from(Malformed(cause): Malformed) -> Self {
+        Self::Malformed(cause)
     }
 }
 

@@ -27,7 +27,7 @@ pub enum Finding {
     /// A cursor that is damaged or missing. Its consumer may get records again.
     Cursor(PathBuf),
     /// Records before the oldest segment that a consumer has not committed. It gets them as a gap.
-    /// No file says whether `drop-oldest` deleted them or something else did.
+    /// No file says whether retention deleted them or something else did.
     Gone {
         /// The consumer's cursor.
         path: PathBuf,
@@ -70,7 +70,7 @@ impl fmt::Display for Finding {
             ),
             Self::Gone { path, offsets } => write!(
                 f,
-                "{}: offsets {} to {} are gone, and this consumer has not committed them; a segment is missing, or when_full = \"drop-oldest\" deleted them",
+                "{}: offsets {} to {} are gone, and this consumer has not committed them; a segment is missing, or max_age or when_full = \"drop-oldest\" deleted them",
                 path.display(),
                 offsets.start,
                 offsets.end - 1

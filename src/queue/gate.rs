@@ -76,15 +76,18 @@ impl Permit {
         !self.gate.0.lock().waiting.contains_key(&self.serial)
     }
 
-    pub(super) async fn granted(self) -> Self {
-        poll_fn(|cx| match self.gate.0.lock().waiting.get_mut(&self.serial) {
-            Some((_, waker)) => {
-                *waker = Some(cx.waker().clone());
+    pub(super) fn poll_granted(&self, waker: &Waker) -> Poll<()> {
+        match self.gate.0.lock().waiting.get_mut(&self.serial) {
+            Some((_, waiting)) => {
+                *waiting = Some(waker.clone());
                 Poll::Pending
             }
             None => Poll::Ready(()),
-        })
-        .await;
+        }
+    }
+
+    pub(super) async fn granted(self) -> Self {
+        poll_fn(|cx| self.poll_granted(cx.waker())).await;
         self
     }
 

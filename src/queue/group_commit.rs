@@ -7,7 +7,7 @@ use super::log::frame::Body;
 use super::log::ledger::{Mark, ProducerKey};
 use super::producers::request::{Append, Requester};
 use super::{Appended, QueueError, Reservation};
-use crate::wire::{Batch, stored};
+use crate::wire::{CheckedBatch, Unstored, stored};
 
 /// The frames and marks of one round, before they are written. A failed write discards them all.
 struct Draft<'a> {
@@ -58,41 +58,44 @@ impl Draft<'_> {
         Ok(total)
     }
 
-    fn stage_batch(&mut self, append: &Append, batch: &Batch) -> Result<Appended, QueueError> {
+    fn stage_batch(
+        &mut self,
+        append: &Append,
+        batch: &CheckedBatch,
+    ) -> Result<Appended, QueueError> {
         let (key, token) = match &append.requester {
             Requester::Session(session) => (Some(session.key_if_open()?), session.token),
             Requester::Caller(key, _) => (key.as_ref(), None),
         };
-        let (mut skip, mut mark) = (0, None);
-        if let Some(key) = key {
-            let known = self.marks.get(key).or(self.journal.mark(key));
-            let last = known.map_or(0, |mark| mark.last_seq_no);
-            if key.named && batch.first_seq_no() > last + 1 {
+        let known = key.and_then(|key| self.marks.get(key).or(self.journal.mark(key)));
+        let (last, shared) = (known.map_or(0, |mark| mark.last_seq_no), self.journal.shared());
+        if key.is_some_and(|key| key.named) {
+            if batch.first_seq_no > last + 1 {
                 return Err(QueueError::NumberTooHigh { expected: last + 1 });
             }
-            if known.is_none() && key.named {
+            if known.is_none() {
                 self.journal.check_producer_limit()?;
             }
-            skip = batch.count_through(last);
-            if skip < batch.count() {
-                let last_seq_no = batch.last_seq_no();
-                let next =
-                    Mark { last_seq_no, token, active_at_ms: self.uptime_ms, is_finished: false };
-                mark = Some(next.stored(key));
-                self.marks.insert(key.clone(), next);
-            }
         }
-        let count = batch.count() - skip;
+        let Unstored { skip, losses } = batch.after(last, &shared.storage.pool)?;
+        let count = batch.count - skip;
         if count > 0 {
+            let (last_seq_no, active_at_ms) = (batch.last_seq_no, self.uptime_ms);
+            let mark = Mark { last_seq_no, token, active_at_ms, is_finished: false };
+            self.marks.extend(key.map(|key| (key.clone(), mark)));
+            let times = batch.times.clone().unwrap_or(self.received_at..=self.received_at);
             let records = stored::Records {
-                mark,
+                mark: key.map(|key| mark.stored(key)),
                 skip,
                 received_at: self.received_at,
                 origin: append.origin.clone(),
-                batch: batch.body().clone(),
-                era: self.journal.shared().eras.present_id(),
-                losses: batch.count_losses(skip),
+                batch: batch.body.data.clone(),
+                batch_len: if batch.body.is_plain() { 0 } else { batch.body.len },
+                era: shared.eras.present_id(),
+                losses,
                 continues: false,
+                earliest: *times.start(),
+                latest: *times.end(),
             };
             self.frames.push(Body::Records { records, count });
         }

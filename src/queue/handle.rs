@@ -122,6 +122,10 @@ impl Queue {
         point.end <= self.end() && self.eras().include(point)
     }
 
+    pub(crate) fn compresses(&self) -> bool {
+        self.shared().config.compresses()
+    }
+
     pub(crate) fn eras(&self) -> &Eras {
         &self.shared().eras
     }
@@ -145,7 +149,7 @@ impl Queue {
         dir_lock: DirLock,
     ) -> Result<Self, QueueError> {
         config.max_record_size = config.max_record_size.min(MAX_MESSAGE_BYTES);
-        let Recovered { end, segments, eras, reserve, cursors, damaged_ranges } =
+        let Recovered { end, segments, eras, reserve, cursors, damaged_ranges, leftovers } =
             recover(&storage, &dir)?;
         let era = Era::new(end.log.next_offset, random_u64(&*storage.clock));
         let mut counters = QueueCounters::default();
@@ -163,7 +167,7 @@ impl Queue {
             counters: Lock::new(counters),
             room: Gate::new(0),
         });
-        Ok(Self(Arc::new(Owner(Worker::start(Journal::open(shared, end), dir_lock)))))
+        Ok(Self(Arc::new(Owner(Worker::start(Journal::open(shared, end), leftovers, dir_lock)))))
     }
 }
 

@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use super::QueueError;
+use super::config::MAX_SEGMENT_BYTES;
 use super::consumers::file;
 use super::disk::fs::BLOCK;
 use super::log::frame::Body;
 use super::log::ledger::{self, Mark, ProducerKey};
-use super::log::segment::{Kind, Listed};
+use super::log::segment::{Kind, Listed, Segment};
 use super::log::tail::{Log, SMALL_WRITE_BYTES};
 use super::producers::marks::Marks;
 use super::producers::sessions::OpenSession;
@@ -165,6 +167,17 @@ impl Journal {
         self.shared.clone().reserve.spend_on(|| self.roll(&BTreeSet::new()))
     }
 
+    pub(super) fn last_segment(&self) -> &Segment {
+        &self.log.segment
+    }
+
+    /// Starts a new segment, so that the last can be packed. It does not if the disk is short.
+    pub(super) fn close_segment(&mut self) -> bool {
+        let Shared { storage, dir, room, .. } = &*self.shared;
+        let needed = self.snapshot_bytes + self.marks.unarchived_bytes() + 2 * BLOCK;
+        storage.free_space(dir) >= room.used() + needed && self.roll(&BTreeSet::new()).is_ok()
+    }
+
     /// Closes the file until the next write.
     pub(super) fn rest(&mut self) {
         self.log.rest();
@@ -194,9 +207,7 @@ impl Journal {
         }
         let is_seal = frames.is_empty();
         if is_seal || !self.unlogged.is_empty() {
-            let names = |exist| self.unlogged.iter().filter(move |(_, exists)| **exists == exist);
-            let [consumers, deleted_consumers] =
-                [true, false].map(|exist| names(exist).map(|(name, _)| name.to_string()).collect());
+            let (consumers, deleted_consumers) = ledger::split_consumers(&self.unlogged);
             frames.push(Body::State(stored::State {
                 consumers,
                 deleted_consumers,
@@ -209,6 +220,7 @@ impl Journal {
         let (started, uptime_ms) = (storage.clock.now(), self.uptime_ms());
         let written = self.log.append(&frames, uptime_ms, spare);
         self.shared.counters.lock().note_sync(storage.clock.now() - started);
+        storage.ingested.fetch_add(frames.iter().map(Body::unpacked_len).sum(), Ordering::Relaxed);
         self.settle(written)?;
         self.is_unsealed = !is_seal || !self.unlogged.is_empty();
         self.wrote_since_tick = true;
@@ -247,7 +259,8 @@ impl Journal {
     }
 
     fn left_in_segment(&self) -> u64 {
-        if self.log.segment.name.kind == Kind::OldLog {
+        let Segment { name, index, .. } = &*self.log.segment;
+        if name.kind != Kind::Log || index.bytes() >= MAX_SEGMENT_BYTES {
             return 0;
         }
         (self.snapshot_bytes + self.shared.config.segment_size()).saturating_sub(self.log.len)

@@ -7,6 +7,7 @@
 //!   the log is the only truth. Each segment opens with a snapshot of the marks that are not
 //!   archived, so that older segments can be deleted.
 //! - What a failed write left behind is durably gone before anything else is written or promised.
+//! - A pack takes the place of its sources only once it is durable and has been read back.
 //! - Offsets are never reused. Where no frame has an offset, readers get a gap.
 //!
 //! The modules are in the order of their imports, from the disk up to the methods of [`Queue`].
@@ -28,14 +29,17 @@ mod verify;
 
 mod group_commit;
 mod journal;
+mod pack;
 mod read;
 mod retention;
 
 mod handle;
+mod upkeep;
 mod worker;
 mod writer;
 
 mod append;
+mod feed;
 mod producer;
 mod subscription;
 
@@ -59,11 +63,13 @@ pub use subscription::Committed;
 pub(crate) use consumers::slot::MAX_CHECKPOINT_BYTES;
 pub(crate) use consumers::stream::{Commit, Pieces};
 pub(crate) use disk::storage::{AGENT_LOCK, DirLock};
+pub(crate) use feed::Feed;
 pub(crate) use gate::Permit;
 pub(crate) use log::era::{Eras, derive};
 pub(crate) use log::ledger::TokenHash;
 pub(crate) use producer::{Known, Producer, SessionFacts};
 pub(crate) use producers::request::Reservation;
 pub(crate) use read::budget::ReadBudget;
-pub(crate) use read::fetch::{Fetched, PieceStream};
-pub(crate) use subscription::{Feed, Subscription};
+pub(crate) use read::fetch::PieceStream;
+pub(crate) use read::serve::Fetched;
+pub(crate) use subscription::Subscription;

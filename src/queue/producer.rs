@@ -10,7 +10,7 @@ use super::producers::request::{Append, Requester};
 use super::producers::sessions::OpenSession;
 use super::writer::Writer;
 use super::{Queue, QueueError, Reservation, TokenHash};
-use crate::wire::{self, Batch, v1};
+use crate::wire::{self, CheckedBatch, v1};
 
 /// What the queue knows of a session id, once its earlier batches are durable or discarded.
 #[derive(Clone, Copy, Debug)]
@@ -67,7 +67,7 @@ impl Producer {
         self.queue.worker().clone().reserve(bytes + self.origin.len())
     }
 
-    pub(crate) fn submit(&mut self, batch: Batch, reservation: Reservation) {
+    pub(crate) fn submit(&mut self, batch: CheckedBatch, reservation: Reservation) {
         self.submitted += 1;
         let (origin, requester) = (self.origin.clone(), Requester::Session(self.session.clone()));
         self.queue.worker().append(Append { batches: vec![batch], origin, requester, reservation });

@@ -10,8 +10,9 @@
 //!
 //! Only the last segment is read, unless its snapshot is incomplete.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::consumers::cursors::Cursors;
@@ -19,7 +20,7 @@ use super::consumers::file;
 use super::disk::reserve::{self, Reserve};
 use super::disk::storage::QUEUE_LOCK;
 use super::log::ledger::Ledger;
-use super::log::segment::{Kind, Listed, Segment, SegmentName};
+use super::log::segment::{DRAFT_SUFFIX, Kind, Listed, Segment, SegmentName};
 use super::log::survey::{Hole, Survey, survey_last};
 use super::log::tail::Log;
 use super::producers::archive::Archive;
@@ -36,6 +37,7 @@ pub(super) struct Recovered {
     pub(super) reserve: Reserve,
     pub(super) cursors: Cursors,
     pub(super) damaged_ranges: u64,
+    pub(super) leftovers: Vec<PathBuf>,
 }
 
 /// What the writer goes on from.
@@ -56,12 +58,14 @@ pub(super) struct Contents {
     pub(super) segments: VecDeque<Listed>,
     pub(super) archive: Vec<Listed>,
     pub(super) consumers: Vec<Name>,
+    /// Unfinished packs, and segments that a pack has replaced.
+    leftovers: Vec<PathBuf>,
     reserve_len: u64,
     strays: Vec<String>,
 }
 
 pub(super) fn recover(storage: &Storage, dir: &Path) -> Result<Recovered, QueueError> {
-    let Contents { mut segments, archive, consumers, reserve_len, strays } =
+    let Contents { mut segments, archive, consumers, leftovers, reserve_len, strays } =
         Contents::list(storage, dir)?;
     let reserve = Reserve::new(storage, dir, reserve_len);
     let (archive, archived) = Archive::open(storage, dir, archive)?;
@@ -107,7 +111,7 @@ pub(super) fn recover(storage: &Storage, dir: &Path) -> Result<Recovered, QueueE
     let (Ledger { consumers: unlogged, eras, .. }, damaged_ranges) =
         (ledger, tail.holes.len() as u64);
     let end = LogEnd { log, marks, unlogged, snapshot_in, uptime_ms, is_unsealed };
-    Ok(Recovered { end, segments, eras, reserve, cursors, damaged_ranges })
+    Ok(Recovered { end, segments, eras, reserve, cursors, damaged_ranges, leftovers })
 }
 
 /// The first segment needs no snapshot: nothing comes before it.
@@ -120,7 +124,13 @@ fn first_segment(storage: &Storage, dir: &Path) -> Listed {
 impl Contents {
     pub(super) fn list(storage: &Storage, dir: &Path) -> Result<Self, QueueError> {
         let (mut files, mut consumers, mut strays) = (Vec::new(), Vec::new(), Vec::new());
-        let mut reserve_len = 0;
+        let (mut reserve_len, mut leftovers) = (0, Vec::new());
+        let is_draft = |name: &str| {
+            let stem = name.strip_suffix(DRAFT_SUFFIX);
+            stem.is_some_and(
+                |stem| matches!(SegmentName::parse(dir, stem), Ok(Some(it)) if it.is_pack()),
+            )
+        };
         for entry in storage.list(dir)? {
             match (entry.len, SegmentName::parse(dir, &entry.name)?, file::owner(&entry.name)) {
                 (Some(len), Some(name), _) => {
@@ -130,12 +140,27 @@ impl Contents {
                 (Some(_), _, Some(consumer)) => consumers.push(consumer),
                 (Some(len), ..) if entry.name == reserve::FILE_NAME => reserve_len = len,
                 _ if entry.name == QUEUE_LOCK => {}
+                (Some(_), ..) if is_draft(&entry.name) => leftovers.push(dir.join(entry.name)),
                 _ => strays.push(entry.name),
             }
         }
-        files.sort_by_key(|listed| listed.segment.name);
-        let (archive, segments): (_, Vec<_>) =
-            files.into_iter().partition(|listed| listed.segment.name.kind == Kind::Sessions);
-        Ok(Self { segments: segments.into(), archive, consumers, reserve_len, strays })
+        // A pack comes before all that it replaces: it is wider, or the same with its start cut off.
+        files.sort_by_key(|Listed { segment, .. }| {
+            let name = segment.name;
+            (name.first_number(), Reverse((name.number, name.is_pack(), name.first_offset)))
+        });
+        let (mut segments, mut archive) = (VecDeque::<Listed>::new(), Vec::new());
+        for file in files {
+            let name = file.segment.name;
+            let last = segments.back().map(|last| last.segment.name);
+            if name.kind == Kind::Sessions {
+                archive.push(file);
+            } else if last.is_some_and(|last| last.is_pack() && name.number <= last.number) {
+                leftovers.push(file.segment.path.clone());
+            } else {
+                segments.push_back(file);
+            }
+        }
+        Ok(Self { segments, archive, consumers, leftovers, reserve_len, strays })
     }
 }

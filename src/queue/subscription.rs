@@ -1,5 +1,4 @@
-//! Reading a queue, and a consumer's position. Streams, polls and forwarders all move that through
-//! a [`Subscription`].
+//! A consumer's position. Streams, polls and forwarders all move it through a [`Subscription`].
 
 use std::ops::Range;
 use std::str::FromStr;
@@ -8,20 +7,16 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::future::select;
-use futures::{StreamExt, TryStreamExt};
 
-use super::consumers::cursor::{Cursor, Hold, SHARED, Update};
+use super::consumers::cursor::{Cursor, SHARED, Update};
 use super::consumers::slot::Slot;
 use super::disk::storage::Neighbour;
-use super::read::fetch;
 use super::shared::Shared;
 use super::writer::Writer;
-use super::{
-    Commit, Condition, Consumer, PieceStream, Queue, QueueError, ReadBudget, ReadError, Reader,
-};
+use super::{Commit, Condition, Consumer, Feed, Queue, QueueError, ReadError};
 use crate::model::Name;
 use crate::runtime::random_u64;
-use crate::wire::v1::{Lease, Opened};
+use crate::wire::v1::Lease;
 
 /// Where to move a consumer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +27,9 @@ pub enum SeekTo {
     End,
     /// So that this is the next offset that it gets.
     Offset(u64),
+    /// To the first record whose timestamp is this or later, in microseconds since the Unix epoch.
+    /// That is the end if there is none.
+    Time(u64),
 }
 
 /// `start`, `end` or an offset.
@@ -63,13 +61,6 @@ pub struct Committed {
     pub position: u64,
 }
 
-/// Where a stream gets its entries. A consumer's feed also blocks polls of that consumer.
-pub(crate) struct Feed {
-    pub(crate) queue: Queue,
-    pub(crate) opened: Opened,
-    hold: Option<Arc<Hold>>,
-}
-
 impl Queue {
     /// Reads as the named consumer, from its committed position. A new name starts at the oldest
     /// record, and from then on keeps what it has not committed from being deleted.
@@ -79,23 +70,21 @@ impl Queue {
         Ok(self.subscribe(&Name::new(name)?).await?.into_consumer()?)
     }
 
-    /// Reads from an offset, or from the oldest record, and leaves no trace.
-    pub fn reader(&self, from: Option<u64>) -> Reader {
-        self.feed(from).into_reader()
-    }
-
     /// Moves a consumer durably, in either direction, and returns its new position. Its live
     /// stream ends. If it is cancelled, the consumer may have moved.
     pub async fn seek_consumer(&self, name: &Name, to: SeekTo) -> Result<u64, QueueError> {
         let (name, shared) = (name.clone(), self.shared().clone());
+        let offset = match to {
+            SeekTo::Start | SeekTo::End => None,
+            SeekTo::Offset(offset) => Some(offset),
+            SeekTo::Time(time) => Some(self.offset_at(time).await?),
+        };
         let seek = move |_: &mut Writer| {
             let Range { start, end } = shared.view.offsets();
-            let position = match to {
-                SeekTo::Start => start,
-                SeekTo::End => end,
-                SeekTo::Offset(offset) if offset <= end => offset,
-                SeekTo::Offset(_) => return Err(QueueError::PastTheEnd { end }),
-            };
+            let position = offset.unwrap_or(if to == SeekTo::Start { start } else { end });
+            if position > end {
+                return Err(QueueError::PastTheEnd { end });
+            }
             let cursor = shared.cursors.get(&name)?;
             shared.reserve.spend_on(|| cursor.seek(&shared.storage, position))?;
             Ok(position)
@@ -115,13 +104,6 @@ impl Queue {
             Ok(())
         };
         self.worker().ask(delete).await
-    }
-
-    /// A feed for a reader that is no consumer, from `from` or the oldest record.
-    pub(crate) fn feed(&self, from: Option<u64>) -> Feed {
-        let Range { start, end } = self.shared().view.offsets();
-        let opened = Opened { queue_id: self.id(), start: from.unwrap_or(start), end, lease: None };
-        Feed { queue: self.clone(), opened, hold: None }
     }
 
     /// Takes the consumer over, making it if need be.
@@ -173,10 +155,8 @@ impl Subscription {
 
     /// Opens a feed at `from`, or at the committed position.
     pub(crate) fn feed(&self, from: Option<u64>) -> Result<Feed, QueueError> {
-        let hold = Some(Arc::new(self.cursor.hold(self.lease)?));
-        let mut feed = self.queue.feed(from.or(Some(self.cursor.position())));
-        feed.opened.lease = Some(self.lease);
-        Ok(Feed { hold, ..feed })
+        let hold = self.cursor.hold(self.lease)?;
+        Ok(self.queue.feed(from.or(Some(self.cursor.position()))).held(hold))
     }
 
     pub(crate) fn into_consumer(self) -> Result<Consumer, QueueError> {
@@ -279,28 +259,5 @@ impl Subscription {
 impl Commit for Subscription {
     async fn commit(&self, position: u64, checkpoint: Option<Bytes>) -> Result<(), ReadError> {
         Ok(self.commit_below(position, checkpoint).await?)
-    }
-}
-
-impl Feed {
-    /// The entries from `position` on. With `first_end`, the first item stops at that offset.
-    pub(crate) fn pieces(
-        &self,
-        position: u64,
-        first_end: Option<u64>,
-        budget: Option<ReadBudget>,
-    ) -> PieceStream {
-        fetch::pieces(self.queue.shared().clone(), self.hold.clone(), (position, first_end), budget)
-    }
-
-    /// A reader in this process. It has no memory budget, as the caller owns the records.
-    fn into_reader(self) -> Reader {
-        let is_revoked = self.hold.as_ref().map(|hold| hold.is_revoked.clone()).unwrap_or_default();
-        let (opened, fetched) = (self.opened, self.pieces(self.opened.start, None, None));
-        let pieces = fetched.map_ok(move |fetched| {
-            let _keeps_the_queue_open = &self;
-            fetched.pieces
-        });
-        Reader::new(&opened, pieces.err_into().boxed(), is_revoked)
     }
 }

@@ -1,9 +1,11 @@
 //! Runs the writer on a worker thread, and only while its inbox has something to do.
 
 use std::collections::VecDeque;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
+use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use event_listener::Event;
@@ -14,7 +16,8 @@ use super::journal::Journal;
 use super::producers::request::{Append, BATCH_OVERHEAD};
 use super::retention::room::Retention;
 use super::shared::Shared;
-use super::writer::{Control, Writer};
+use super::upkeep::{Chore, Upkeep};
+use super::writer::{Control, Sequel, Writer};
 use super::{Condition, DirLock, QueueError, Reservation};
 use crate::runtime::Lock;
 
@@ -43,15 +46,25 @@ enum Command {
     Control(Control),
 }
 
+/// Starts a round, unless the queue is gone.
+struct Nudge(Weak<Worker>);
+
+impl Wake for Nudge {
+    fn wake(self: Arc<Self>) {
+        self.0.upgrade().into_iter().for_each(Worker::look_for_room);
+    }
+}
+
 impl Worker {
-    pub(super) fn start(journal: Journal, dir_lock: DirLock) -> Arc<Self> {
+    pub(super) fn start(journal: Journal, leftovers: Vec<PathBuf>, dir_lock: DirLock) -> Arc<Self> {
         let shared = journal.shared().clone();
         let worker = Arc::new_cyclic(|own: &Weak<Self>| {
-            let retention = Retention::new(shared.clone(), own.clone());
+            let retention = Retention::new(shared.clone(), own.clone(), leftovers);
+            let upkeep = Upkeep::new(shared.clone(), Waker::from(Arc::new(Nudge(own.clone()))));
             Self {
                 shared,
                 inbox: Lock::default(),
-                writer: Lock::new(Some(Writer::new(journal, retention, dir_lock))),
+                writer: Lock::new(Some(Writer::new(journal, retention, upkeep, dir_lock))),
                 round_ended: Event::new(),
                 has_panicked: false.into(),
             }
@@ -123,22 +136,34 @@ impl Worker {
             let Some((appends, controls)) = self.take_round() else { return };
             let mut slot = self.writer.lock();
             let Some(writer) = &mut *slot else { continue };
-            match catch_unwind(AssertUnwindSafe(|| writer.round(appends, controls))) {
-                Ok(tick) => tick.into_iter().for_each(|delay| self.book_tick(delay)),
-                Err(_) => {
-                    // The writer's state is now unreliable. Reopening recovers it from the log.
-                    writer.shut();
-                    self.has_panicked.store(true, Ordering::Relaxed);
-                }
-            }
+            let round = catch_unwind(AssertUnwindSafe(|| writer.round(appends, controls)));
+            let Sequel { tick, chore } = round.unwrap_or_else(|_| {
+                // The writer's state is now unreliable. Reopening recovers it from the log.
+                writer.shut();
+                self.has_panicked.store(true, Ordering::Relaxed);
+                Sequel::default()
+            });
+            tick.into_iter().for_each(|delay| self.book_tick(delay));
             if self.inbox.lock().commands.is_empty() {
                 writer.journal().rest();
             }
             slot.take_if(|writer| writer.is_shut());
             self.round_ended.notify(usize::MAX);
+            drop(slot);
+            chore.into_iter().for_each(|chore| self.start_chore(chore));
         }
         self.writer.lock().iter_mut().for_each(|writer| writer.journal().rest());
         self.start_job();
+    }
+
+    fn start_chore(self: &Arc<Self>, chore: Chore) {
+        let worker = self.clone();
+        self.shared.storage.run(Box::new(move || {
+            let outcome = catch_unwind(AssertUnwindSafe(chore));
+            // A panic goes on in the writer, whose queue is then opened again.
+            worker
+                .tell(|writer| writer.finish_chore(outcome.unwrap_or_else(|it| resume_unwind(it))));
+        }));
     }
 
     fn book_tick(self: &Arc<Self>, delay: Duration) {
@@ -154,8 +179,11 @@ impl Worker {
         while bytes < MAX_ROUND_BYTES.min(self.shared.config.segment_size()) {
             match inbox.commands.pop_front() {
                 Some(Command::Append(append)) => {
-                    bytes +=
-                        append.batches.iter().map(|batch| batch.body().len() as u64).sum::<u64>();
+                    bytes += append
+                        .batches
+                        .iter()
+                        .map(|batch| batch.body.data.len() as u64)
+                        .sum::<u64>();
                     appends.push(*append);
                 }
                 Some(Command::Control(control)) => controls.push(control),

@@ -11,6 +11,7 @@ use super::producers::request::Append;
 use super::retention::room::Retention;
 use super::retention::warnings::Warnings;
 use super::shared::Shared;
+use super::upkeep::{Chore, Outcome, Upkeep};
 use super::{Condition, DirLock, QueueError, group_commit};
 use crate::model::Name;
 
@@ -25,28 +26,37 @@ pub(super) type Control = Box<dyn FnOnce(&mut Writer) + Send>;
 pub(super) struct Writer {
     journal: Journal,
     retention: Retention,
+    upkeep: Upkeep,
     warnings: Warnings,
     /// `None` once the queue is shut.
     dir_lock: Option<DirLock>,
     is_tick_booked: bool,
 }
 
+/// What a round leaves to be started.
+#[derive(Default)]
+pub(super) struct Sequel {
+    /// The delay until `tick`, if one is needed and not yet scheduled.
+    pub(super) tick: Option<Duration>,
+    pub(super) chore: Option<Chore>,
+}
+
 impl Writer {
-    pub(super) fn new(journal: Journal, retention: Retention, dir_lock: DirLock) -> Self {
+    pub(super) fn new(
+        journal: Journal,
+        retention: Retention,
+        upkeep: Upkeep,
+        dir_lock: DirLock,
+    ) -> Self {
         let (warnings, dir_lock) = (Warnings::default(), Some(dir_lock));
-        Self { journal, retention, warnings, dir_lock, is_tick_booked: false }
+        Self { journal, retention, upkeep, warnings, dir_lock, is_tick_booked: false }
     }
 
     pub(super) fn journal(&mut self) -> &mut Journal {
         &mut self.journal
     }
 
-    /// Runs one round. Returns the delay until `tick`, if one is needed and not yet scheduled.
-    pub(super) fn round(
-        &mut self,
-        appends: Vec<Append>,
-        controls: Vec<Control>,
-    ) -> Option<Duration> {
+    pub(super) fn round(&mut self, appends: Vec<Append>, controls: Vec<Control>) -> Sequel {
         self.journal.forget_producers();
         let reservations = group_commit::store(&mut self.journal, appends);
         for control in controls {
@@ -55,13 +65,29 @@ impl Writer {
             }
         }
         if self.is_shut() {
-            return None;
+            return Sequel::default();
         }
-        self.retention.make_room(&mut self.journal, reservations);
+        let is_packing = self.upkeep.is_packing(&self.journal);
+        self.retention.make_room(&mut self.journal, reservations, is_packing);
+        let before = self.outline();
+        let chore = self.upkeep.poll(&mut self.journal, &mut self.retention);
+        if before != self.outline() {
+            self.retention.make_room(&mut self.journal, Vec::new(), is_packing);
+        }
         let is_stalled = self.journal.failure().is_some() || self.retention.is_stalled();
         let is_due = (is_stalled || self.journal.is_unfinished())
             && !std::mem::replace(&mut self.is_tick_booked, true);
-        is_due.then_some(if is_stalled { RETRY } else { IDLE })
+        Sequel { tick: is_due.then_some(if is_stalled { RETRY } else { IDLE }), chore }
+    }
+
+    /// It changes when upkeep starts a segment or deletes one, or fails to.
+    fn outline(&self) -> (u64, u64, bool) {
+        let oldest = self.journal.shared().view.offsets().start;
+        (oldest, self.journal.last_segment().name.number, self.journal.failure().is_some())
+    }
+
+    pub(super) fn finish_chore(&mut self, outcome: Outcome) {
+        self.upkeep.finish(outcome, &mut self.retention);
     }
 
     pub(super) fn tick(&mut self) {

@@ -20,6 +20,11 @@ pub trait Transport: Send + Sync + 'static {
     /// none until they have a message. Its end is a half-close. Dropping the future or the
     /// [`Reply`] cancels the call.
     async fn call(&self, path: &'static str, requests: Requests) -> Result<Reply, Status>;
+
+    /// Whether no call can leave this machine, so that compressing it would only cost time.
+    fn is_local(&self) -> bool {
+        false
+    }
 }
 
 /// Accepts calls: the twin of [`Transport`].
@@ -71,6 +76,10 @@ pub struct Reply {
 impl<T: Transport + ?Sized> Transport for Arc<T> {
     async fn call(&self, path: &'static str, requests: Requests) -> Result<Reply, Status> {
         (**self).call(path, requests).await
+    }
+
+    fn is_local(&self) -> bool {
+        (**self).is_local()
     }
 }
 

@@ -28,6 +28,9 @@ pub struct SessionConfig {
     /// Whether a record above the agent's limit ends the session, so that no later one gets past
     /// it. By default it fails alone.
     pub stop_at_oversized: bool,
+    /// Whether to compress batches of 8 KiB or more that shrink well: yes. It takes the feature
+    /// `zstd`, an agent that offers it, and a transport that is not local.
+    pub compress: bool,
     /// How much may be unacknowledged before `feed` waits: 16 MiB. Each record counts 48 bytes
     /// more than its size, and each of its keys 24 more.
     pub byte_budget: usize,
@@ -55,6 +58,7 @@ impl Default for SessionConfig {
             max_batch_bytes: 1 << 20,
             max_record_bytes: 4_000_000,
             stop_at_oversized: false,
+            compress: true,
             byte_budget: 16 << 20,
             max_send_delay: Duration::from_millis(10),
             min_reconnect_delay: Backoff::FIRST,

@@ -59,7 +59,7 @@ enum Responses {
 impl<T: Transport, C: Clock> Session<T, C> {
     /// A session that numbers its records itself. It connects when it is first polled.
     pub fn new(transport: T, clock: C, config: SessionConfig) -> (Sender, Self) {
-        Self::start(transport, clock, &config, None, None)
+        Self::start(transport, clock, config, None, None)
     }
 
     /// A session that an application can resume after its own restart, by numbering its records.
@@ -73,7 +73,7 @@ impl<T: Transport, C: Clock> Session<T, C> {
         config: SessionConfig,
         ticket: Ticket,
     ) -> (NumberedSender, Self) {
-        let (sender, session) = Self::start(transport, clock, &config, Some(ticket), None);
+        let (sender, session) = Self::start(transport, clock, config, Some(ticket), None);
         (NumberedSender(sender), session)
     }
 
@@ -90,22 +90,23 @@ impl<T: Transport, C: Clock> Session<T, C> {
         checkpoint: Checkpoint,
     ) -> (NumberedSender, Self) {
         let (sender, session) =
-            Self::start(transport, clock, &config, Some(ticket), Some(checkpoint));
+            Self::start(transport, clock, config, Some(ticket), Some(checkpoint));
         (NumberedSender(sender), session)
     }
 
     fn start(
         transport: T,
         clock: C,
-        config: &SessionConfig,
+        mut config: SessionConfig,
         ticket: Option<Ticket>,
         resumed: Option<Checkpoint>,
     ) -> (Sender, Self) {
         let (clock, pool) = (Arc::new(clock), Pool::default());
-        let mailbox = Mailbox::new(config, clock.clone(), pool.clone());
+        config.compress &= !transport.is_local();
+        let mailbox = Mailbox::new(&config, clock.clone(), pool.clone());
         let driver = Driver {
             transport: Arc::new(transport),
-            machine: Machine::new(config, ticket, resumed, pool, random_u64(&clock)),
+            machine: Machine::new(&config, ticket, resumed, pool, random_u64(&clock)),
             alarm: Alarm::new(&clock),
             clock,
             mailbox: mailbox.clone(),

@@ -95,6 +95,9 @@ pub(super) struct Machine {
     send_delay_over: bool,
     agent_limit: Option<usize>,
     stop_at_oversized: bool,
+    may_compress: bool,
+    /// It may, and the agent of the present call takes compressed batches.
+    compresses: bool,
     batch_bytes: usize,
     max_send_delay: Duration,
     max_reconnect_delay: Duration,
@@ -125,6 +128,8 @@ impl Machine {
             send_delay_over: false,
             agent_limit: None,
             stop_at_oversized: config.stop_at_oversized,
+            may_compress: config.compress,
+            compresses: false,
             batch_bytes: config.max_batch_bytes,
             max_send_delay: config.max_send_delay,
             max_reconnect_delay: config.max_reconnect_delay,
@@ -169,7 +174,10 @@ impl Machine {
             Some(batch) => {
                 numbering.highest_sent = numbering.highest_sent.max(batch.last_seq_no);
                 self.counters.batches += 1;
-                Transmit::Request(batch.request)
+                Transmit::Request(match self.compresses {
+                    true => wire::compress_request(batch.request),
+                    false => batch.request,
+                })
             }
             None if self.closing => {
                 self.phase = Phase::HalfClosed;
@@ -378,6 +386,7 @@ impl Machine {
         self.counters.losses += u64::from(report.is_some() && self.report.is_none());
         self.numbering = Some(numbering);
         self.report = report.map(|detail| Report { detail, is_sent: false });
+        self.compresses = self.may_compress && reply.accepts_compressed;
         self.identity.adopt(reply);
         if self.outbox.acknowledge(numbering.acked) {
             self.backoff.reset();

@@ -301,6 +301,13 @@ impl FileSystem for Mount {
             .ok_or(ErrorKind::NotFound.into())
     }
 
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let mut state = self.begin_atomic()?;
+        let node = state.entries.remove(&normal(from)).ok_or(ErrorKind::NotFound)?;
+        state.entries.insert(normal(to), node);
+        Ok(())
+    }
+
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
         let (state, dir) = (&mut *self.begin_atomic()?, normal(dir));
         let is_child = |path: &Path| path.parent() == Some(&dir);

@@ -1,15 +1,18 @@
 //! Checks a `DataBatch` where it lies, with no memory spent for each record.
 
+use std::ops::RangeInclusive;
+
 use bytes::Bytes;
 use prost::Message;
 
 use super::columns::ColumnReader;
 use super::fields::{Numbers, Value, WRONG_TYPE};
-use super::{Malformed, ua};
+use super::{Compressed, Malformed, ua};
 use crate::model::{GAP_KEY, Span};
 
 pub(super) const INITIALIZE: u64 = 1;
 pub(super) const DATA_BATCH: u64 = 2;
+const COMPRESSED_BATCH: u64 = 1000;
 pub(super) const SEQ_NO: u64 = 1;
 pub(super) const TIMESTAMP: u64 = 2;
 pub(super) const PAYLOAD: u64 = 100;
@@ -21,7 +24,8 @@ pub(super) const MAX_KEYS: usize = 4096;
 pub(crate) enum Request {
     /// Still encoded, since decoding one can take far more memory than its size.
     Initialize(Bytes),
-    Data(Batch),
+    /// A batch that has not been checked.
+    Data(Compressed),
 }
 
 /// A valid `DataBatch`.
@@ -34,6 +38,7 @@ pub(crate) struct Batch {
     pub(super) columns: Vec<ColumnReader>,
     count: u32,
     last_seq_no: u64,
+    times: Option<RangeInclusive<u64>>,
 }
 
 impl Request {
@@ -41,17 +46,25 @@ impl Request {
         let (mut fields, mut found) = (Span::whole(message)?, None);
         while let Some((number, value)) = fields.next_field(message)? {
             match (number, value) {
-                (INITIALIZE | DATA_BATCH, _) if found.is_some() => {
+                (INITIALIZE | DATA_BATCH | COMPRESSED_BATCH, _) if found.is_some() => {
                     return Err(Malformed("a request holds more than one message"));
                 }
-                (INITIALIZE | DATA_BATCH, Value::Bytes(span)) => found = Some((number, span)),
-                (INITIALIZE | DATA_BATCH, _) => return Err(WRONG_TYPE),
+                (INITIALIZE | DATA_BATCH | COMPRESSED_BATCH, Value::Bytes(span)) => {
+                    found = Some((number, span))
+                }
+                (INITIALIZE | DATA_BATCH | COMPRESSED_BATCH, _) => return Err(WRONG_TYPE),
                 _ => {}
             }
         }
-        match found.ok_or(Malformed("the request is neither Initialize nor a batch"))? {
-            (INITIALIZE, span) => Ok(Self::Initialize(message.slice(span.range()))),
-            (_, span) => Batch::parse(message.slice(span.range())).map(Self::Data),
+        let (number, span) =
+            found.ok_or(Malformed("the request is neither Initialize nor a batch"))?;
+        let body = message.slice(span.range());
+        match number {
+            INITIALIZE => Ok(Self::Initialize(body)),
+            DATA_BATCH => Ok(Self::Data(Compressed::plain(body))),
+            _ => Compressed::decode(body)
+                .map(Self::Data)
+                .map_err(|_| Malformed("a compressed batch cannot be decoded")),
         }
     }
 
@@ -63,6 +76,12 @@ impl Request {
             Self::Data(_) => Err(Malformed("data came before Initialize")),
         }
     }
+}
+
+/// The `DataBatch` in a request that a `BatchBuilder` has encoded.
+pub(super) fn body_of(request: &Bytes) -> Option<Bytes> {
+    let span = Span::whole(request).ok()?.next_bytes(DATA_BATCH, request).ok()??;
+    Some(request.slice(span.range()))
 }
 
 impl Batch {
@@ -91,13 +110,14 @@ impl Batch {
         let (seq_nos, timestamps) =
             (Numbers::new(SEQ_NO, seq_nos), Numbers::new(TIMESTAMP, timestamps));
         let last_seq_no = check_seq_nos(seq_nos, count, data)?;
-        check_timestamps(timestamps, count, data)?;
+        let times = check_timestamps(timestamps, count, data)?;
         let columns = parse_columns(items, count, data)?;
-        Ok(Self { body, seq_nos, timestamps, payloads, columns, count, last_seq_no })
+        Ok(Self { body, seq_nos, timestamps, payloads, columns, count, last_seq_no, times })
     }
 
-    pub(crate) fn body(&self) -> &Bytes {
-        &self.body
+    /// The bounds of its timestamps, if it has any.
+    pub(crate) fn times(&self) -> Option<RangeInclusive<u64>> {
+        self.times.clone()
     }
 
     pub(crate) fn count(&self) -> u32 {
@@ -119,7 +139,7 @@ impl Batch {
         self.seq_nos().take_while(|&own| own <= seq_no).count() as u32
     }
 
-    pub(crate) fn payload_sizes(&self) -> impl Iterator<Item = usize> {
+    fn payload_sizes(&self) -> impl Iterator<Item = usize> {
         let mut payloads = self.payloads;
         std::iter::from_fn(move || payloads.next_bytes(PAYLOAD, &self.body).ok()?)
             .map(|payload| payload.range().len())
@@ -155,14 +175,20 @@ fn check_seq_nos(mut seq_nos: Numbers, records: u32, data: &[u8]) -> Result<u64,
     if count == records { Ok(last) } else { Err(Malformed("seq_no and payload differ in length")) }
 }
 
-fn check_timestamps(mut timestamps: Numbers, records: u32, data: &[u8]) -> Result<(), Malformed> {
-    let mut count = 0;
-    while timestamps.next(data)?.is_some() {
-        count += 1;
+/// Returns their bounds.
+fn check_timestamps(
+    mut timestamps: Numbers,
+    records: u32,
+    data: &[u8],
+) -> Result<Option<RangeInclusive<u64>>, Malformed> {
+    let (mut count, mut earliest, mut latest) = (0, u64::MAX, 0);
+    while let Some(time) = timestamps.next(data)? {
+        (count, earliest, latest) = (count + 1, earliest.min(time), latest.max(time));
     }
-    match count == records || count == 0 {
-        true => Ok(()),
-        false => Err(Malformed("timestamp and payload differ in length")),
+    match count {
+        0 => Ok(None),
+        _ if count == records => Ok(Some(earliest..=latest)),
+        _ => Err(Malformed("timestamp and payload differ in length")),
     }
 }
 

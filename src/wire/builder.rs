@@ -8,7 +8,7 @@ use prost::encoding::encoded_len_varint;
 use super::batch::{DATA_BATCH, MAX_KEYS, META, PAYLOAD, SEQ_NO, TIMESTAMP};
 use super::columns::ColumnWriter;
 use super::fields::{put_bytes, put_long_varint, put_prefix};
-use super::{Batch, Malformed, Request};
+use super::{CheckedBatch, Malformed, Request};
 use crate::model::NewRecord;
 use crate::runtime::{Buffer, POOLED_BYTES, Pool};
 
@@ -187,9 +187,9 @@ impl BatchBuilder {
     }
 
     /// All its rows, of which there is at least one, as a queue stores them.
-    pub(crate) fn into_batch(mut self, pool: &Pool) -> Result<Batch, Malformed> {
+    pub(crate) fn into_batch(mut self, pool: &Pool) -> Result<CheckedBatch, Malformed> {
         match Request::parse(&self.encode(0..self.rows.len(), 0, pool))? {
-            Request::Data(batch) => Ok(batch),
+            Request::Data(body) => CheckedBatch::new(body, pool),
             Request::Initialize(_) => Err(Malformed("a batch was encoded as Initialize")),
         }
     }

@@ -95,7 +95,7 @@ impl Span {
 
     /// A tag or a length, which mostly has one or two bytes.
     #[inline(always)]
-    fn varint(&mut self, data: &[u8]) -> Result<u64, Malformed> {
+    pub(super) fn varint(&mut self, data: &[u8]) -> Result<u64, Malformed> {
         let (len, value) = match data[self.range()] {
             [low @ ..0x80, ..] => (1, low.into()),
             [low, high @ ..0x80, ..] => (2, u64::from(low & 0x7F) | u64::from(high) << 7),
@@ -106,7 +106,7 @@ impl Span {
     }
 
     #[inline(always)]
-    fn split(&mut self, len: u64) -> Result<Span, Malformed> {
+    pub(super) fn split(&mut self, len: u64) -> Result<Span, Malformed> {
         if len > u64::from(self.end - self.start) {
             return Err(TRUNCATED);
         }

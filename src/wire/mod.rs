@@ -2,19 +2,29 @@
 //! allocates for every record; all else is generated from `proto/`.
 
 mod batch;
+mod block;
 mod builder;
+mod checked;
 mod columns;
+mod compress;
 mod fields;
 mod page;
+mod piece;
+mod query;
 mod status;
 #[cfg(test)]
 pub(crate) mod tests;
+mod transcode;
 
 pub(crate) use batch::{Batch, Request};
+pub(crate) use block::encode_block;
 pub(crate) use builder::{BatchBuilder, DraftRow};
+pub(crate) use checked::{CheckedBatch, Unstored, compress_request};
+pub(crate) use compress::{HAS_ZSTD, MAX_UNPACKED_BYTES};
 pub(crate) use generated::ackline::{storage as stored, v1};
-pub(crate) use generated::n_unified_agent_proto::{self as ua, Point};
-pub(crate) use page::Pager;
+pub(crate) use generated::n_unified_agent_proto::{self as ua, Compressed, Point};
+pub(crate) use piece::Pages;
+pub(crate) use transcode::transcode;
 
 pub(crate) const SESSION_PATH: &str = "/NUnifiedAgentProto.UnifiedAgentService/Session";
 pub(crate) const READ_PATH: &str = "/ackline.v1.Consumers/Read";

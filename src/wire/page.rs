@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use prost::Message;
 
 use super::batch::PAYLOAD;
-use super::{Batch, Malformed, v1};
+use super::{Batch, Compressed, Malformed, encode, v1};
 use crate::model::{Origin, Page, Row, Span};
+use crate::runtime::Pool;
 
-const MAX_ROWS: usize = 4096;
-const MAX_LABELS: usize = 32_768;
+pub(super) const MAX_ROWS: usize = 4096;
+pub(super) const MAX_LABELS: usize = 32_768;
 
 /// Yields the pages of one run.
-pub(crate) struct Pager {
+pub(crate) struct RunPages {
     /// Its cursors stand at the record with the index `next_index`.
     batch: Batch,
     origin: Arc<Origin>,
@@ -21,19 +23,17 @@ pub(crate) struct Pager {
     next_offset: u64,
 }
 
-impl Pager {
-    pub(crate) fn new(run: v1::Run) -> Result<Self, Malformed> {
-        let batch = Batch::parse(run.batch)?;
+impl RunPages {
+    pub(super) fn new(run: &v1::Run, pool: &Pool) -> Result<Self, Malformed> {
+        let batch =
+            Batch::parse(Compressed::of_batch(run.batch.clone(), run.batch_len).open(pool)?)?;
         let ends = run.first_offset.checked_add(run.count.into()).is_some();
         if !ends || run.skip.checked_add(run.count) != Some(batch.count()) {
             return Err(Malformed("a run does not match its batch"));
         }
-        let v1::Origin { session_id, meta } =
-            v1::Origin::decode(run.origin).map_err(|_| Malformed("bad origin"))?;
-        let meta = meta.into_iter().map(|label| (label.key, label.value)).collect();
         let mut pager = Self {
             batch,
-            origin: Arc::new(Origin { session_id, meta }),
+            origin: decode_origin(run.origin.clone())?,
             received_at: run.received_at,
             next_index: 0,
             next_offset: run.first_offset,
@@ -46,7 +46,7 @@ impl Pager {
         Ok(pager)
     }
 
-    pub(crate) fn next_page(&mut self) -> Result<Option<Page>, Malformed> {
+    pub(super) fn next_page(&mut self) -> Result<Option<Page>, Malformed> {
         let wanted = ((self.batch.count() - self.next_index) as usize).min(MAX_ROWS);
         if wanted == 0 {
             return Ok(None);
@@ -58,7 +58,7 @@ impl Pager {
         let first_offset = self.next_offset;
         self.next_offset += rows.len() as u64;
         let (origin, body) = (self.origin.clone(), self.batch.body.clone());
-        Ok(Some(Page { first_offset, origin, body, rows, labels }))
+        Ok(Some(Page { first_offset, received_at: self.received_at, origin, body, rows, labels }))
     }
 
     #[inline(always)]
@@ -79,4 +79,16 @@ impl Pager {
             labels: Span { start, end: labels.len() as u32 },
         })
     }
+}
+
+pub(super) fn decode_origin(encoded: Bytes) -> Result<Arc<Origin>, Malformed> {
+    let v1::Origin { session_id, meta } =
+        v1::Origin::decode(encoded).map_err(|_| Malformed("bad origin"))?;
+    let meta = meta.into_iter().map(|label| (label.key, label.value)).collect();
+    Ok(Arc::new(Origin { session_id, meta }))
+}
+
+pub(super) fn encode_origin(origin: &Origin) -> Bytes {
+    let meta = origin.meta.iter().cloned().map(|(key, value)| v1::Label { key, value }).collect();
+    encode(&v1::Origin { session_id: origin.session_id.clone(), meta })
 }

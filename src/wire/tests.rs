@@ -1,7 +1,6 @@
 //! Our batch code against the generated one, on valid and on damaged input.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use proptest::collection::{btree_map, vec};
@@ -9,6 +8,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use prost::Message;
 
+use super::v1::piece::Piece;
 use super::*;
 use crate::model::{NewRecord, Record};
 use crate::runtime::Pool;
@@ -54,17 +54,54 @@ fn read(batch: &Batch, skip: u32) -> Vec<Plain> {
     let run = v1::Run {
         skip,
         count: batch.count() - skip,
-        batch: batch.body().clone(),
+        batch: batch.body.clone(),
         ..Default::default()
     };
-    let (mut pager, mut all) = (Pager::new(run).unwrap(), Vec::new());
-    while let Some(page) = pager.next_page().unwrap().map(Arc::new) {
-        for record in (0..page.rows.len()).map(|index| Record::new(page.clone(), index)) {
-            let meta = record.meta().map(|(key, value)| (key.into(), value.into())).collect();
-            all.push((record.timestamp(), record.payload().to_vec(), meta));
-        }
+    let plain = |record: Record| {
+        let meta = record.meta().map(|(key, value)| (key.into(), value.into())).collect();
+        (record.timestamp(), record.payload().to_vec(), meta)
+    };
+    records_of(&[Piece::Run(run)]).unwrap().into_iter().map(plain).collect()
+}
+
+fn records_of(pieces: &[Piece]) -> Result<Vec<Record>, Malformed> {
+    let mut all = Vec::new();
+    for piece in pieces {
+        piece.pages(&Pool::default())?.for_each(|record| all.push(record))?;
     }
-    all
+    Ok(all)
+}
+
+fn batch_in(request: &Bytes) -> Option<Batch> {
+    let Ok(Request::Data(body)) = Request::parse(request) else { return None };
+    Batch::parse(body.open(&Pool::default()).ok()?).ok()
+}
+
+/// Consecutive runs, each with the number of its session.
+fn runs(batches: &[(u8, Vec<Plain>)]) -> Vec<Piece> {
+    let mut first_offset = 7;
+    let run = |(session, records): &(u8, Vec<Plain>)| {
+        let meta = vec![v1::Label { key: "a".into(), value: session.to_string() }];
+        let request = build(records).encode(0..records.len(), 0, &Pool::default());
+        first_offset += records.len() as u64;
+        Piece::Run(v1::Run {
+            first_offset: first_offset - records.len() as u64,
+            count: records.len() as u32,
+            origin: encode(&v1::Origin { session_id: session.to_string(), meta }),
+            batch: batch_in(&request).unwrap().body,
+            ..Default::default()
+        })
+    };
+    batches.iter().map(run).collect()
+}
+
+fn describe(records: &[Record], sorts_meta: bool) -> Vec<String> {
+    let describe = |record: &Record| {
+        let mut meta: Vec<_> = record.meta().collect();
+        meta.sort_by_key(|label| sorts_meta.then_some(label.0));
+        format!("{record:?} {} {meta:?}", record.timestamp())
+    };
+    records.iter().map(describe).collect()
 }
 
 /// The protocol's rules, applied to what prost decodes.
@@ -136,7 +173,16 @@ fn numbers_may_be_unpacked_and_between_payloads() {
         Batch::parse(Bytes::from_static(b"\x08\x05\xa2\x06\x01a\x18\x00\x08\x07\xa2\x06\x01b"))
             .unwrap();
     assert_eq!((batch.first_seq_no(), batch.last_seq_no(), batch.count_through(6)), (5, 7, 1));
-    assert_eq!(read(&batch, 0), read_with_prost(batch.body()));
+    assert_eq!(read(&batch, 0), read_with_prost(&batch.body));
+}
+
+#[test]
+fn a_stated_size_is_checked_before_memory_is_taken_and_against_what_comes_out() {
+    let text = Compressed::new(vec![b'x'; 100_000].into());
+    for len in [99_999, 100_001, u32::MAX] {
+        assert!(Compressed { len, ..text.clone() }.open(&Pool::default()).is_err());
+    }
+    assert_eq!(text.open(&Pool::default()).unwrap().len(), 100_000);
 }
 
 proptest! {
@@ -152,11 +198,39 @@ proptest! {
         let count = builder.count_fitting(first..records.len(), limit);
         let request = builder.encode(first..first + count, 1 << 62, &Pool::default());
         prop_assert!(count == 1 || request.len() <= limit);
-        let Ok(Request::Data(batch)) = Request::parse(&request) else { panic!("not parsed") };
+        let batch = batch_in(&request).unwrap();
         prop_assert_eq!(batch.last_seq_no(), (1 << 62) + (first + count) as u64);
-        prop_assert_eq!(&read_with_prost(batch.body())[..], &records[first..first + count]);
+        prop_assert_eq!(&read_with_prost(&batch.body)[..], &records[first..first + count]);
         let skip = skip.min(batch.count());
         prop_assert_eq!(&read(&batch, skip)[..], &records[first + skip as usize..first + count]);
+    }
+
+    #[test]
+    fn a_block_gives_back_any_choice_of_records(batches in vec((0..3u8, records()), 1..5), chosen: u64, skip in 0..3u32, compress: bool) {
+        let mut records = records_of(&runs(&batches)).unwrap();
+        records.retain(|record| (chosen | chosen >> 1) >> (record.offset() % 64) & 1 == 1);
+        let skip = skip.min(records.len() as u32);
+        let block = [Piece::Block(v1::Block { skip, ..encode_block(&records, compress) })];
+        let wanted = &records[skip as usize..];
+        prop_assert_eq!(describe(&records_of(&block).unwrap(), false), describe(wanted, false));
+
+        let plain = transcode(block.to_vec(), v1::Encoding::Plain, &Pool::default()).unwrap();
+        prop_assert!(plain.iter().all(|piece| matches!(piece, Piece::Run(run) if run.batch_len == 0)));
+        prop_assert_eq!(describe(&records_of(&plain).unwrap(), true), describe(wanted, true));
+    }
+
+    #[test]
+    fn a_damaged_block_is_refused_or_stays_within_its_offsets(batches in vec((0..3u8, records()), 1..3), edits in vec((any::<usize>(), any::<usize>(), any::<u8>()), 1..4), compress: bool) {
+        let mut block = encode_block(&records_of(&runs(&batches)).unwrap(), compress);
+        for (column, at, byte) in edits {
+            let data = &mut block.columns[column % 8].data;
+            let mut bytes = data.to_vec();
+            bytes.iter_mut().skip(at % data.len().max(1)).take(1).for_each(|old| *old = byte);
+            *data = bytes.into();
+        }
+        let offsets = block.first_offset..block.end_offset;
+        let records = records_of(&[Piece::Block(block)]).unwrap_or_default();
+        prop_assert_eq!(describe(&records, false).len(), records.iter().filter(|it| offsets.contains(&it.offset())).count());
     }
 
     #[test]
@@ -167,12 +241,12 @@ proptest! {
             let at = at % request.len();
             request[at] = byte;
         }
-        if let Ok(Request::Data(batch)) = Request::parse(&request.into()) {
+        if let Some(batch) = batch_in(&request.into()) {
             let ours = read(&batch, 0);
             prop_assert_eq!(ours.len(), batch.count() as usize);
             // prost also refuses field numbers that are out of range, which we skip as unknown.
-            if ua::DataBatch::decode(batch.body().clone()).is_ok() {
-                prop_assert_eq!(ours, read_with_prost(batch.body()));
+            if ua::DataBatch::decode(batch.body.clone()).is_ok() {
+                prop_assert_eq!(ours, read_with_prost(&batch.body));
             }
         }
     }

@@ -9,6 +9,7 @@ mod hangup;
 mod pipes;
 #[path = "../support/process.rs"]
 mod process;
+mod query;
 mod read;
 mod ship;
 mod terminal;

@@ -14,13 +14,18 @@ pub(crate) fn without_terminal(command: &Command) -> Command {
 
 /// Also returns the keyboard's end of the terminal. Dropping that hangs it up.
 pub(crate) fn with_terminal(command: &Command) -> (Command, File) {
+    let (terminal, keyboard) = pseudo_terminal();
+    let mut attached = in_new_session(command, &["--ctty"]);
+    attached.stdin(terminal);
+    (attached, keyboard)
+}
+
+/// The program's end, and the user's.
+pub(crate) fn pseudo_terminal() -> (OwnedFd, File) {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let keyboard = openpt(flags).unwrap();
     unlockpt(&keyboard).unwrap();
-    let terminal: OwnedFd = ioctl_tiocgptpeer(&keyboard, flags).unwrap();
-    let mut attached = in_new_session(command, &["--ctty"]);
-    attached.stdin(terminal);
-    (attached, keyboard.into())
+    (ioctl_tiocgptpeer(&keyboard, flags).unwrap(), keyboard.into())
 }
 
 /// `setsid` becomes the program, so signals to the child reach that.

@@ -15,4 +15,5 @@ mod load;
 mod openapi;
 mod operating;
 mod pushing;
+mod queries;
 mod values;

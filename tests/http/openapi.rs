@@ -81,6 +81,9 @@ fn valid_value(parameter: &str) -> &'static str {
         "max_messages" => "10000",
         "auto_commit" => "true",
         "msg_type" => "object",
+        "since" => "1h",
+        "until" => "now",
+        "where" => "_type=object",
         _ => "1",
     }
 }
@@ -105,7 +108,7 @@ fn every_operation_answers_as_described_and_there_is_no_other() {
                 parameters.map(|parameter| parameter["name"].as_str().unwrap()).collect();
             let query = |spoiled: &str| {
                 let pair = |&name: &&str| {
-                    format!("{name}={}", if name == spoiled { ":" } else { valid_value(name) })
+                    format!("{name}={}", if name == spoiled { ":(" } else { valid_value(name) })
                 };
                 names.iter().map(pair).collect::<Vec<_>>().join("&")
             };

@@ -2,9 +2,12 @@
 
 mod agent_rules;
 mod client_rules;
+mod compression;
 mod handles;
 mod history;
 mod lab;
+#[path = "../support/logs.rs"]
+mod logs;
 mod readers;
 mod remote;
 mod script;

@@ -51,6 +51,10 @@ pub(crate) fn append(queue: &Queue, records: &[&str]) {
     now(queue.append(records.iter().copied())).unwrap();
 }
 
+pub(crate) fn log_lines(count: usize) -> Vec<String> {
+    crate::logs::lines(1).take(count).collect()
+}
+
 pub(crate) fn padded(text: impl std::fmt::Display, len: usize) -> String {
     let text = text.to_string();
     text.clone() + &" ".repeat(len.saturating_sub(text.len()))
@@ -62,9 +66,22 @@ impl Bench {
         Self { disk: MemoryDisk::with_seed(seed), clock: ManualClock::with_seed(seed), config }
     }
 
+    /// Its records take as much space as they are long.
     pub(crate) fn limited_to(max_size: u64) -> Self {
-        let bench = Self::new(0);
-        Self { config: QueueConfig { max_size, ..bench.config }, ..bench }
+        Self::with(|config| (config.max_size, config.compress) = (max_size, false))
+    }
+
+    pub(crate) fn with(configure: impl FnOnce(&mut QueueConfig)) -> Self {
+        let mut bench = Self::new(0);
+        configure(&mut bench.config);
+        bench
+    }
+
+    /// Whether any file has these bytes.
+    pub(crate) fn has_bytes(&self, text: &str) -> bool {
+        let has =
+            |(_, bytes): &(_, Vec<u8>)| memchr::memmem::find(bytes, text.as_bytes()).is_some();
+        self.snapshot().iter().any(has)
     }
 
     pub(crate) fn storage(&self) -> Storage {
@@ -82,10 +99,14 @@ impl Bench {
     }
 
     pub(crate) fn segments(&self) -> Vec<PathBuf> {
+        self.files("seg")
+    }
+
+    pub(crate) fn files(&self, extension: &str) -> Vec<PathBuf> {
         self.disk
             .files()
             .into_iter()
-            .filter(|path| path.extension().is_some_and(|it| it == "seg"))
+            .filter(|path| path.extension().is_some_and(|it| it == extension))
             .collect()
     }
 

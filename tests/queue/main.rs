@@ -4,7 +4,12 @@ mod atomic;
 mod bench;
 mod damage;
 mod embedded;
+mod expiry;
 mod failures;
 mod formats;
+#[path = "../support/logs.rs"]
+mod logs;
+mod packing;
+mod queries;
 mod room;
 mod shortages;

@@ -97,12 +97,12 @@ fn rot(run: &Run, node: &Node) {
     if !run.seen.lock().unwrap().allowed_gaps.contains(&GapCause::Damaged) {
         return;
     }
-    let with_extension = |wanted: &str| {
+    let with_extension = |wanted: &[&str]| {
         let mut files = node.disk.files();
-        files.retain(|path| path.extension().is_some_and(|it| it == wanted));
+        files.retain(|path| path.extension().is_some_and(|it| wanted.iter().any(|one| it == *one)));
         files
     };
-    let (mut files, cursors) = (with_extension("seg"), with_extension("cursor"));
+    let (mut files, cursors) = (with_extension(&["seg", "pack"]), with_extension(&["cursor"]));
     files.truncate(files.len().saturating_sub(SEGMENTS_SPARED));
     if run.world.percent(30) && !cursors.is_empty() {
         run.cursor_rotted.store(true, Relaxed);

@@ -11,6 +11,7 @@ mod network;
 mod node;
 mod oracle;
 mod producers;
+mod queries;
 mod run;
 mod world;
 
@@ -70,7 +71,10 @@ fn a_seed_reproduces_its_run() {
 #[test]
 fn a_crash_at_any_disk_operation_and_again_in_its_recovery_loses_nothing() {
     let calm = run(1, Plan::Crash { at: u64::MAX >> 1, again_at: None });
-    assert!(calm.deleted_segments, "the workload must reach retention");
+    assert!(
+        calm.deleted_segments && calm.has_pack,
+        "the workload must reach retention and packing"
+    );
     let runs = AtomicU64::new(0);
     check_all(0..calm.disk_operations, |at| {
         let once = run(1, Plan::Crash { at, again_at: None });

@@ -16,7 +16,7 @@ use crate::node::{Companion, Node};
 use crate::oracle::{Oracle, Sightings, Source};
 use crate::producers::{self, Kind, Producer};
 use crate::world::World;
-use crate::{faults, forwarding};
+use crate::{faults, forwarding, queries};
 
 const TIME_LIMIT: Duration = Duration::from_secs(1800);
 
@@ -38,6 +38,7 @@ pub(crate) struct Outcome {
     pub(crate) disk_operations: u64,
     pub(crate) longest_recovery: u64,
     pub(crate) deleted_segments: bool,
+    pub(crate) has_pack: bool,
     files: Vec<Option<Vec<u8>>>,
 }
 
@@ -97,6 +98,11 @@ pub(crate) fn run(seed: u64, plan: Plan) -> Outcome {
         starts: node.starts.load(Relaxed),
         disk_operations,
         longest_recovery: node.longest_recovery.load(Relaxed),
+        has_pack: node
+            .disk
+            .files()
+            .iter()
+            .any(|path| path.extension().is_some_and(|it| it == "pack")),
         deleted_segments: stats.first_offset > 0,
         files: node.disk.files().iter().map(|path| node.disk.read(path)).collect(),
     }
@@ -112,7 +118,13 @@ impl Run {
             config.queue.min_free_space = world.choose(&[0, 0, 10_000]);
             config.max_protocol_version = u32::from(world.percent(90));
             (quota, pace_ms) = (world.pick(5..50), world.choose(&[20, 500, 5000]));
+            config.queue.compress = world.percent(85);
+            let some_time = || Some(Duration::from_millis(world.pick(1..30_000)));
+            config.queue.keep_committed = some_time().filter(|_| world.percent(25));
             if world.percent(10) {
+                config.queue.max_age = some_time();
+                seen.allowed_gaps.push(GapCause::Dropped);
+            } else if world.percent(10) {
                 config.queue.when_full = WhenFull::DropOldest;
                 seen.allowed_gaps.push(GapCause::Dropped);
             } else if world.percent(15) {
@@ -223,6 +235,7 @@ impl Run {
             (!is_random || world.percent(30)).then(|| producers::push_atomic(self.clone()).boxed());
         let pushers: Vec<_> =
             numbered.into_iter().chain(atomic).map(|it| world.spawn(it)).collect();
+        let _queries = (!self.has_restores).then(|| world.spawn(queries::ask(self.clone())));
         let nothing: Companion = Arc::new(|_| futures::future::ready(async {}.boxed()).boxed());
         let alone = |far: &Arc<Node>| far.clone().keep_running(nothing.clone());
         let _far = self.far.as_ref().map(|far| world.spawn(alone(far)));

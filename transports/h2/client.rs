@@ -53,6 +53,10 @@ impl<R: Runtime> H2Transport<R> {
 
 #[async_trait]
 impl<R: Runtime> Transport for H2Transport<R> {
+    fn is_local(&self) -> bool {
+        self.0.is_local()
+    }
+
     async fn call(&self, path: &'static str, requests: Requests) -> Result<Reply, Status> {
         own_call(self.open(path, requests)).await
     }

@@ -46,6 +46,11 @@ impl<R: Runtime> Dialer<R> {
         }
     }
 
+    /// A port on this machine may be a tunnel to another.
+    pub(crate) fn is_local(&self) -> bool {
+        self.address.unix_path().is_some()
+    }
+
     pub(crate) fn origin(&self) -> String {
         #[cfg(feature = "tls")]
         if self.tls.is_some() {

@@ -46,6 +46,10 @@ impl TonicTransport {
 
 #[async_trait]
 impl Transport for TonicTransport {
+    fn is_local(&self) -> bool {
+        self.0.is_local()
+    }
+
     async fn call(&self, path: &'static str, requests: Requests) -> Result<Reply, Status> {
         own_call(self.open(path, requests)).await
     }

@@ -54,7 +54,7 @@ pub(super) async fn run(
     options: Options,
     stop: BoxFuture<'static, ()>,
 ) -> anyhow::Result<()> {
-    let mut batch = Batch { format: options.format, bytes: Vec::new(), offsets: None };
+    let mut batch = Batch { format: options.format.clone(), bytes: Vec::new(), offsets: None };
     let timer = subscription.timer();
     let mut runner = Runner { subscription, options, timer, stop: stop.shared() };
     while runner.subscription.end().is_none() {

@@ -2,22 +2,25 @@
 
 use std::io;
 
+use super::text::Text;
 use crate::http::json;
 use crate::model::Entry;
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) enum Format {
     Lines,
     Json,
+    Text(Text),
 }
 
 impl Format {
-    /// Appends the entry and a newline. As `Lines`, a gap adds nothing.
-    pub(super) fn append(self, entry: &Entry, out: &mut Vec<u8>) -> io::Result<()> {
+    /// Appends the entry and a newline. A gap adds nothing, except as JSON.
+    pub(super) fn append(&self, entry: &Entry, out: &mut Vec<u8>) -> io::Result<()> {
         match (self, entry) {
             (Self::Json, _) => json::write_message(out, entry)?,
             (Self::Lines, Entry::Record(record)) => out.extend_from_slice(record.payload()),
-            (Self::Lines, Entry::Gap(_)) => return Ok(()),
+            (Self::Text(text), Entry::Record(record)) => text.append(record, out)?,
+            (_, Entry::Gap(_)) => return Ok(()),
         }
         out.push(b'\n');
         Ok(())

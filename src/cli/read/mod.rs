@@ -1,4 +1,4 @@
-//! `ackline read`. This file has the flags, the messages and the signals, and no other has any.
+//! `ackline read`. This file has the messages, the signals, and all flags but those of a query.
 //!
 //! ```text
 //! subscription ─┬► copy ─► output ─► delivery    standard output
@@ -9,25 +9,28 @@ mod command;
 mod copy;
 mod delivery;
 mod exec;
+mod filter;
 mod format;
 mod output;
 mod subscription;
+mod text;
 mod timer;
 
 use std::ffi::OsString;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, IsTerminal};
 use std::process::ExitCode;
 use std::thread;
 use std::time::Duration;
 
 use anyhow::Context;
-use clap::builder::PossibleValue;
 use futures::future::{self, BoxFuture, FutureExt};
 
 use self::command::ShellCommand;
+use self::filter::Filter;
 use self::format::Format;
 use self::output::Output;
 use self::subscription::{Subscription, await_agent};
+use self::text::Text;
 use self::timer::Timer;
 use super::connect::{Connect, SECRET_VARIABLE};
 use super::logging;
@@ -39,6 +42,8 @@ const AFTER_HELP: &str = "\
 Examples:
   ackline read --consumer archive >> app.log
   ackline read --consumer db --follow --exec ./load-batch
+  ackline read --since 14:02 --until 14:05 --where _host=web-1 --format text
+  ackline read --since 15m --grep panic --tail 50 --follow
 
 A gap goes to standard error, and makes the exit status 1.";
 /// What a stop gets beyond its own time limit, so that it can report why it failed.
@@ -70,23 +75,21 @@ pub(super) struct Args {
     timeout: humantime::Duration,
     /// How to print a record
     #[arg(long, value_enum, default_value = "lines")]
-    format: Format,
+    format: FormatName,
     #[command(flatten)]
     connect: Connect,
+    #[command(flatten)]
+    filter: Filter,
 }
 
-impl clap::ValueEnum for Format {
-    fn value_variants<'a>() -> &'a [Self] {
-        &[Self::Lines, Self::Json]
-    }
-
-    fn to_possible_value(&self) -> Option<PossibleValue> {
-        Some(match self {
-            Self::Lines => PossibleValue::new("lines").help("The payload and a newline"),
-            Self::Json => PossibleValue::new("json")
-                .help("One JSON object a line, with the offset, the timestamp and the metadata"),
-        })
-    }
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum FormatName {
+    /// The payload and a newline
+    Lines,
+    /// One JSON object a line, with the offset, the timestamp and the metadata
+    Json,
+    /// For people: the local time, the host, the file, and the payload with its controls escaped
+    Text,
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -108,8 +111,15 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 /// Returns the number of gaps.
 async fn read(args: &Args) -> anyhow::Result<u64> {
+    let format = match args.format {
+        FormatName::Lines => Format::Lines,
+        FormatName::Json => Format::Json,
+        FormatName::Text => {
+            Format::Text(Text::new(args.exec.is_none() && io::stdout().is_terminal()))
+        }
+    };
     let Some(script) = args.exec.clone() else {
-        let output = Output::open(args.format)?;
+        let output = Output::open(format)?;
         let mut subscription = subscribe(args).await?;
         // Only a consumer catches signals, since it must commit before it exits.
         let stop = match subscription.is_consumer() {
@@ -121,7 +131,7 @@ async fn read(args: &Args) -> anyhow::Result<u64> {
     };
     let command =
         ShellCommand { script, secret_variable: SECRET_VARIABLE, has_own_group: !has_terminal() };
-    let options = exec::Options { command, format: args.format, retries: args.follow };
+    let options = exec::Options { command, format, retries: args.follow };
     let mut subscription = subscribe(args).await?;
     exec::run(&mut subscription, options, enforced_stop_signal(exec::STOP_TIMEOUT)?).await?;
     Ok(subscription.gaps())
@@ -133,12 +143,13 @@ async fn subscribe(args: &Args) -> anyhow::Result<Subscription> {
         if args.follow { (client.waiting(), Duration::MAX) } else { (client, *args.timeout) };
     let timer = Timer(args.connect.stack.clock());
     let open = async {
-        anyhow::Ok(match &args.consumer {
-            Some(name) => {
+        anyhow::Ok(match (&args.consumer, args.filter.query(args.from)) {
+            (Some(name), _) => {
                 let (reader, committer) = client.consumer(&args.queue, name).await?.into_parts();
                 (reader, Some(committer))
             }
-            None => (client.reader(&args.queue, args.from).await?, None),
+            (None, Some(query)) => (client.query(&args.queue, query).await?, None),
+            (None, None) => (client.reader(&args.queue, args.from).await?, None),
         })
     };
     let opened = await_agent(&timer, timeout, open).await.and_then(|opened| opened);

@@ -62,7 +62,7 @@ impl Subscription {
     }
 
     /// Waits for an entry or the end, and moves all that has come into `buffer`, until that is
-    /// full. Cancelling it loses nothing.
+    /// full. It also returns when a query reports progress. Cancelling it loses nothing.
     pub(super) async fn fill(&mut self, buffer: &mut impl Buffer) -> anyhow::Result<()> {
         let (timer, timeout) = (self.timer(), self.timeout);
         let filled = await_agent(&timer, timeout, poll_fn(|cx| self.poll_fill(cx, buffer))).await;
@@ -88,10 +88,10 @@ impl Subscription {
         cx: &mut task::Context<'_>,
         buffer: &mut impl Buffer,
     ) -> Poll<io::Result<()>> {
-        let mut has_moved = false;
+        let (mut has_moved, arrivals) = (false, self.reader.arrivals());
         while self.end.is_none() && !buffer.is_full() {
             match self.reader.poll_next_unpin(cx) {
-                Poll::Pending if has_moved => break,
+                Poll::Pending if has_moved || self.reader.arrivals() > arrivals => break,
                 Poll::Pending => return Poll::Pending,
                 Poll::Ready(None) => self.end = Some(Ok(())),
                 Poll::Ready(Some(Err(error))) => self.end = Some(Err(error)),

@@ -13,8 +13,9 @@ use futures::stream::{self, BoxStream, Stream, StreamExt};
 
 use crate::model::{Code, Entry, Gap, GapCause, InvalidName, Page, Record, Status};
 use crate::queue::QueueError;
+use crate::runtime::Pool;
 use crate::wire::v1::piece::Piece;
-use crate::wire::{Malformed, Pager, v1};
+use crate::wire::{Malformed, Pages, v1};
 
 /// A stream of a queue's entries, in order, which leaves no trace. At the end of the queue it
 /// waits for more. After an error it has ended. Cancelling a poll loses nothing.
@@ -22,7 +23,10 @@ use crate::wire::{Malformed, Pager, v1};
 pub struct Reader {
     incoming: Pieces,
     pieces: std::vec::IntoIter<v1::Piece>,
-    pager: Option<Pager>,
+    /// How many times `incoming` has given some.
+    arrivals: u64,
+    pool: Pool,
+    pages: Pages,
     page: Option<Arc<Page>>,
     next_row: usize,
     max_record_size: u64,
@@ -93,7 +97,9 @@ impl Reader {
         Self {
             incoming,
             pieces: Vec::new().into_iter(),
-            pager: None,
+            arrivals: 0,
+            pool: Pool::default(),
+            pages: Pages::None,
             page: None,
             next_row: 0,
             max_record_size: 0,
@@ -111,7 +117,7 @@ impl Reader {
         self
     }
 
-    /// The offset of the next entry.
+    /// The offset of the next entry. For a query, the first offset that it has not passed.
     #[inline]
     pub fn position(&self) -> u64 {
         self.position.load(Relaxed)
@@ -127,30 +133,45 @@ impl Reader {
         self.queue_id
     }
 
-    /// Makes the next entry ready: in `page`, or as the gap that it returns.
+    /// It rises whenever the queue answers, even if a query has found nothing more.
+    #[cfg(feature = "cli")]
+    pub(crate) fn arrivals(&self) -> u64 {
+        self.arrivals
+    }
+
+    /// Moves on by one page or piece, and returns that if it is a gap.
     fn poll_refill(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Gap>, ReadError>> {
         let malformed = |Malformed(cause)| ReadError::Malformed(cause);
-        loop {
-            let next_page =
-                self.pager.as_mut().map(Pager::next_page).transpose().map_err(malformed)?;
-            (self.page, self.next_row) = (next_page.flatten().map(Arc::new), 0);
-            if self.page.is_some() {
-                return Poll::Ready(Ok(None));
+        (self.page, self.next_row) = (self.pages.next_page().map_err(malformed)?, 0);
+        if let Some(page) = &self.page {
+            self.skip_to(page.first_offset);
+            return Poll::Ready(Ok(None));
+        }
+        self.pages = Pages::None;
+        match self.pieces.next().map(|piece| piece.piece) {
+            Some(None) => Err(ReadError::Malformed("a piece is of an unknown kind"))?,
+            Some(Some(Piece::Gap(gap))) if gap.from < self.stop_at => {
+                return Poll::Ready(Ok(Some(gap.into())));
             }
-            self.pager = None;
-            match self.pieces.next().map(|piece| piece.piece) {
-                Some(None) => Err(ReadError::Malformed("a piece is of an unknown kind"))?,
-                Some(Some(Piece::Gap(gap))) => return Poll::Ready(Ok(Some(gap.into()))),
-                Some(Some(Piece::Run(run))) => {
-                    self.max_record_size = run.max_record_size;
-                    self.pager = Some(Pager::new(run).map_err(malformed)?);
-                }
-                None => {
-                    let pieces = ready!(self.incoming.poll_next_unpin(cx));
-                    self.pieces = pieces.ok_or(ReadError::Queue(QueueError::Closed))??.into_iter();
-                }
+            Some(Some(Piece::Gap(v1::Gap { from: end, .. }) | Piece::SearchedTo(end))) => {
+                self.skip_to(end)
+            }
+            Some(Some(piece)) => {
+                self.max_record_size = piece.max_record_size();
+                self.pages = piece.pages(&self.pool).map_err(malformed)?;
+            }
+            None => {
+                let pieces = ready!(self.incoming.poll_next_unpin(cx));
+                self.pieces = pieces.ok_or(ReadError::Queue(QueueError::Closed))??.into_iter();
+                self.arrivals += 1;
             }
         }
+        Poll::Ready(Ok(None))
+    }
+
+    /// Passes the offsets that a query leaves out.
+    fn skip_to(&self, offset: u64) {
+        self.position.fetch_max(offset.min(self.stop_at), Relaxed);
     }
 
     fn yield_gap(&mut self, gap: Gap) -> Poll<Option<Result<Entry, ReadError>>> {

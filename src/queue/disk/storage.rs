@@ -2,6 +2,7 @@
 
 use std::io::ErrorKind;
 use std::path::Path;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -48,6 +49,10 @@ pub struct Storage {
     pub(crate) memory: Arc<Gate>,
     pub(crate) slow_memory: Arc<Gate>,
     pub(crate) pool: Pool,
+    /// One queue packs at a time, which bounds the memory and the cores that packing takes.
+    pub(crate) packing: Arc<Gate>,
+    /// The bytes of records that all its queues have stored, before compression.
+    pub(crate) ingested: Arc<AtomicU64>,
     queues: Arc<Lock<Vec<Weak<dyn Neighbour>>>>,
 }
 
@@ -70,6 +75,8 @@ impl Storage {
             memory: Gate::new(MEMORY_BUDGET),
             slow_memory: Gate::new(SLOW_MEMORY_BUDGET),
             pool: Pool::default(),
+            packing: Gate::new(1),
+            ingested: Arc::default(),
             queues: Arc::default(),
         }
     }

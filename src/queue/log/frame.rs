@@ -12,19 +12,22 @@
 use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
 
-use crate::wire::{MAX_MESSAGE_BYTES, stored};
+use crate::wire::v1::piece::Piece;
+use crate::wire::{MAX_UNPACKED_BYTES, stored, v1};
 
 pub(crate) const HEADER_BYTES: usize = 48;
 pub(crate) const MAGIC: [u8; 4] = *b"\xACKLN";
-/// A message, with room for its session's id and metadata.
-const MAX_BODY_BYTES: usize = MAX_MESSAGE_BYTES + (1 << 20);
 
 const RECORDS: u32 = 1;
 const STATE: u32 = 2;
+const BLOCK: u32 = 3;
+const INDEX: u32 = 4;
 
 pub(crate) enum Body {
     Records { records: stored::Records, count: u32 },
     State(stored::State),
+    Block(v1::Block),
+    Index(stored::Index),
 }
 
 /// Where a frame stands in the log.
@@ -49,7 +52,51 @@ pub(crate) struct Header {
 
 impl Body {
     pub(crate) fn count(&self) -> u32 {
-        if let Self::Records { count, .. } = self { *count } else { 0 }
+        match self {
+            Self::Records { count, .. } | Self::Block(v1::Block { count, .. }) => *count,
+            Self::State(_) | Self::Index(_) => 0,
+        }
+    }
+
+    /// How many of its records are loss reports.
+    pub(crate) fn losses(&self) -> u32 {
+        match self {
+            Self::Records { records, .. } => records.losses,
+            Self::Block(block) => block.losses,
+            Self::State(_) | Self::Index(_) => 0,
+        }
+    }
+
+    /// What its records take once they are decompressed, with their framing.
+    pub(crate) fn unpacked_len(&self) -> u64 {
+        match self {
+            Self::Records { records, .. } => {
+                let saved = (records.batch_len as usize).saturating_sub(records.batch.len());
+                (self.frame_len() + saved) as u64
+            }
+            Self::Block(block) => block.unpacked_len(),
+            Self::State(_) | Self::Index(_) => 0,
+        }
+    }
+
+    /// Its records without the first `passed`, if it has any. `first_offset` is the frame's.
+    pub(crate) fn into_piece(self, first_offset: u64, passed: u32, limit: u64) -> Option<Piece> {
+        match self {
+            Self::Records { records, count } => Some(Piece::Run(v1::Run {
+                first_offset: first_offset + u64::from(passed),
+                skip: records.skip.saturating_add(passed),
+                count: count - passed,
+                received_at: records.received_at,
+                max_record_size: limit,
+                origin: records.origin,
+                batch: records.batch,
+                batch_len: records.batch_len,
+            })),
+            Self::Block(block) => {
+                Some(Piece::Block(v1::Block { skip: passed, max_record_size: limit, ..block }))
+            }
+            Self::State(_) | Self::Index(_) => None,
+        }
     }
 
     pub(crate) fn frame_len(&self) -> usize {
@@ -57,27 +104,30 @@ impl Body {
             + match self {
                 Self::Records { records, .. } => records.encoded_len(),
                 Self::State(state) => state.encoded_len(),
+                Self::Block(block) => block.encoded_len(),
+                Self::Index(index) => index.encoded_len(),
             }
     }
 
     /// Fills `frame`, which is `frame_len` bytes long.
-    pub(crate) fn write(&self, salt: u64, stamp: Stamp, frame: &mut [u8]) {
+    pub(crate) fn write(&self, salt: u64, stamp: Stamp, frame: &mut [u8]) -> Header {
         let (header, body) = frame.split_at_mut(HEADER_BYTES);
-        match self {
-            Self::Records { records, .. } => records.encode_raw(&mut &mut *body),
-            Self::State(state) => state.encode_raw(&mut &mut *body),
-        }
-        let mut fields = &mut header[8..];
-        fields.put_u32_le(body.len() as u32);
-        fields.put_u32_le(checksum(salt, stamp.position, body));
-        fields.put_u32_le(if matches!(self, Self::State(_)) { STATE } else { RECORDS });
-        fields.put_u32_le(self.count());
+        let kind = match self {
+            Self::Records { records, .. } => encode(records, body, RECORDS),
+            Self::State(state) => encode(state, body, STATE),
+            Self::Block(block) => encode(block, body, BLOCK),
+            Self::Index(index) => encode(index, body, INDEX),
+        };
+        let (body_len, body_crc) = (body.len() as u32, checksum(salt, stamp.position, body));
+        let (mut fields, count) = (&mut header[8..], self.count());
+        [body_len, body_crc, kind, count].into_iter().for_each(|field| fields.put_u32_le(field));
         fields.put_u64_le(stamp.first_offset);
         fields.put_u64_le(stamp.synced);
         fields.put_u64_le(stamp.uptime_ms);
         let crc = checksum(salt, stamp.position, &header[8..]);
         header[..4].copy_from_slice(&MAGIC);
         header[4..8].copy_from_slice(&crc.to_le_bytes());
+        Header { stamp, count, body_len, body_crc, kind }
     }
 }
 
@@ -92,7 +142,7 @@ impl Header {
         let [first_offset, synced, uptime_ms] = [(); 3].map(|()| fields.get_u64_le());
         let stamp = Stamp { position, first_offset, synced, uptime_ms };
         let sane =
-            body_len as usize <= MAX_BODY_BYTES && synced <= position && first_offset < 1 << 63;
+            body_len as usize <= MAX_UNPACKED_BYTES && synced <= position && first_offset < 1 << 63;
         sane.then_some(Self { stamp, count, body_len, body_crc, kind })
     }
 
@@ -120,9 +170,16 @@ impl Header {
                 Some(Body::Records { records, count: self.count })
             }
             STATE => stored::State::decode(body).ok().map(Body::State),
+            BLOCK => v1::Block::decode(body).ok().map(Body::Block),
+            INDEX => stored::Index::decode(body).ok().map(Body::Index),
             _ => None,
         }
     }
+}
+
+fn encode(message: &impl Message, mut body: &mut [u8], kind: u32) -> u32 {
+    message.encode_raw(&mut body);
+    kind
 }
 
 fn checksum(salt: u64, position: u64, bytes: &[u8]) -> u32 {

@@ -68,10 +68,10 @@ impl Mark {
 }
 
 impl Ledger {
-    pub(crate) fn apply_records(&mut self, first_offset: u64, records: stored::Records) {
-        records.mark.into_iter().for_each(|mark| self.apply_mark(mark));
-        if self.eras.values().next_back() != Some(&records.era) {
-            self.eras.insert(first_offset, records.era);
+    pub(crate) fn apply_records(&mut self, offset: u64, era: u64, mark: Option<stored::Mark>) {
+        mark.into_iter().for_each(|mark| self.apply_mark(mark));
+        if self.eras.values().next_back() != Some(&era) {
+            self.eras.insert(offset, era);
         }
     }
 
@@ -97,6 +97,31 @@ impl Ledger {
         earlier.eras.append(&mut self.eras);
         *self = earlier;
     }
+
+    /// Frames that say all that it says. They count as a snapshot only if it `is_whole`.
+    pub(crate) fn frames(&self, is_whole: bool) -> impl Iterator<Item = Body> {
+        let (consumers, deleted_consumers) = split_consumers(&self.consumers);
+        let eras = self.eras.iter().map(|(&first_offset, &id)| stored::Era { first_offset, id });
+        let first = stored::State {
+            consumers,
+            deleted_consumers,
+            eras: eras.collect(),
+            ..Default::default()
+        };
+        let marks = self.marks.iter().map(|(key, mark)| mark.stored(key));
+        snapshot(first, marks, self.marks.len()).map(move |frame| match frame {
+            Body::State(state) if !is_whole => {
+                Body::State(stored::State { snapshot_frames: 0, ..state })
+            }
+            frame => frame,
+        })
+    }
+}
+
+/// The names of those that exist, and of those that are deleted.
+pub(crate) fn split_consumers(consumers: &BTreeMap<Name, bool>) -> (Vec<String>, Vec<String>) {
+    let names = |exist| consumers.iter().filter(move |(_, exists)| **exists == exist);
+    [true, false].map(|exist| names(exist).map(|(name, _)| name.to_string()).collect()).into()
 }
 
 /// The frames of a snapshot: `first`, and then the `count` marks.

@@ -1,15 +1,16 @@
 //! A file of frames. Its name is its header, where no damage to its bytes can reach it:
-//! `<number>-<first offset>-<queue id>-<salt>.v2.seg`.
+//! `<number>-<first offset>-<queue id>-<salt>.v2.seg`. A pack has the number of the last segment
+//! that it replaces, and the name ends in `-<number of the first>.v2.pack`.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::frame::Stamp;
+use super::index::Index;
 use crate::queue::QueueError;
-use crate::runtime::Lock;
 
 const FORMAT_VERSION: u32 = 2;
-const LANDMARK_SPACING: u64 = 128 << 10;
+/// It follows the name of a pack that is being written.
+pub(crate) const DRAFT_SUFFIX: &str = ".tmp";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct SegmentName {
@@ -25,6 +26,10 @@ pub(crate) enum Kind {
     /// A part of the log in format 1, which is read and never extended.
     OldLog,
     Log,
+    /// Blocks that replace the segments from this number up to its own.
+    Pack {
+        first_number: u64,
+    },
     /// A part of the archive of sessions.
     Sessions,
 }
@@ -32,8 +37,7 @@ pub(crate) enum Kind {
 pub(crate) struct Segment {
     pub(crate) name: SegmentName,
     pub(crate) path: PathBuf,
-    /// An index in memory of some frames' offsets and positions, filled in as frames are passed.
-    landmarks: Lock<Vec<(u64, u64)>>,
+    pub(crate) index: Index,
 }
 
 /// A segment with its lengths at one moment.
@@ -49,26 +53,40 @@ impl SegmentName {
     /// `None` for a file that is no segment.
     pub(crate) fn parse(dir: &Path, file_name: &str) -> Result<Option<Self>, QueueError> {
         let Some((fields, suffix)) = file_name.rsplit_once(".v") else { return Ok(None) };
-        let version = suffix.strip_suffix(".seg").and_then(|version| version.parse::<u32>().ok());
+        let version = suffix.strip_suffix(".seg").or(suffix.strip_suffix(".pack"));
+        let version = version.and_then(|version| version.parse::<u32>().ok());
         if version > Some(FORMAT_VERSION) {
             return Err(QueueError::NewerFormat(dir.join(file_name)));
         }
-        let kind = [Kind::OldLog, Kind::Log, Kind::Sessions]
-            .into_iter()
-            .find(|kind| kind.suffix() == suffix);
         let mut fields = fields.split('-');
         let mut next = |radix| u64::from_str_radix(fields.next()?, radix).ok();
         let mut name = || {
-            let (number, first_offset) = (next(10)?, next(10)?);
-            Some(Self { number, first_offset, queue_id: next(16)?, salt: next(16)?, kind: kind? })
+            let (number, first_offset, queue_id, salt) =
+                (next(10)?, next(10)?, next(16)?, next(16)?);
+            let pack = Kind::Pack { first_number: next(10).unwrap_or(0).min(number) };
+            let kinds = [Kind::OldLog, Kind::Log, pack, Kind::Sessions];
+            let kind = kinds.into_iter().find(|kind| kind.suffix() == suffix)?;
+            Some(Self { number, first_offset, queue_id, salt, kind })
         };
         let sane = |name: &Self| name.number.max(name.first_offset) < 1 << 63;
         Ok(name().filter(|name| sane(name) && name.file_name() == file_name))
     }
 
+    pub(crate) fn is_pack(&self) -> bool {
+        matches!(self.kind, Kind::Pack { .. })
+    }
+
+    /// The number of the first segment that it stands for.
+    pub(crate) fn first_number(&self) -> u64 {
+        if let Kind::Pack { first_number } = self.kind { first_number } else { self.number }
+    }
+
     fn file_name(&self) -> String {
         let Self { number, first_offset, queue_id, salt, kind } = self;
-        format!("{number:010}-{first_offset:020}-{queue_id:016x}-{salt:016x}.v{}", kind.suffix())
+        let first =
+            if self.is_pack() { format!("-{:010}", self.first_number()) } else { String::new() };
+        let suffix = kind.suffix();
+        format!("{number:010}-{first_offset:020}-{queue_id:016x}-{salt:016x}{first}.v{suffix}")
     }
 }
 
@@ -77,6 +95,7 @@ impl Kind {
         match self {
             Self::OldLog => "1.seg",
             Self::Log => "2.seg",
+            Self::Pack { .. } => "2.pack",
             Self::Sessions => "2.sessions",
         }
     }
@@ -84,25 +103,18 @@ impl Kind {
 
 impl Segment {
     pub(crate) fn new(dir: &Path, name: SegmentName) -> Self {
-        Self { name, path: dir.join(name.file_name()), landmarks: Lock::default() }
+        Self { name, path: dir.join(name.file_name()), index: Index::new(name.first_offset) }
     }
 
-    /// May add a frame to the index. The frame must be durable.
-    pub(crate) fn note(&self, frame: Stamp) {
-        let mut landmarks = self.landmarks.lock();
-        if frame.position >= landmarks.last().map_or(0, |last| last.1) + LANDMARK_SPACING {
-            landmarks.push((frame.first_offset, frame.position));
-        }
+    /// The same file under the name that it has until it is whole.
+    pub(crate) fn draft(&self) -> Self {
+        let mut path = self.path.clone().into_os_string();
+        path.push(DRAFT_SUFFIX);
+        Self { name: self.name, path: path.into(), index: Index::new(self.name.first_offset) }
     }
 
-    pub(crate) fn forget_from(&self, position: u64) {
-        self.landmarks.lock().retain(|landmark| landmark.1 < position);
-    }
-
-    /// The position of a frame at or before the one that has `offset`.
-    pub(crate) fn position_before(&self, offset: u64) -> u64 {
-        let landmarks = self.landmarks.lock();
-        let after = landmarks.partition_point(|landmark| landmark.0 <= offset);
-        after.checked_sub(1).map_or(0, |index| landmarks[index].1)
+    /// Empties the index, which may have frames that are now cut off.
+    pub(crate) fn forget_frames(&self) {
+        self.index.clear(self.name.first_offset);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::frame::Body;
+use super::frame::{Body, Header};
 use super::ledger::Ledger;
 use super::scan::{Scanner, Synced};
 use super::segment::{Listed, Segment};
@@ -39,7 +39,7 @@ pub(crate) fn survey_last(storage: &Storage, last: &Listed) -> Result<Survey, Qu
     let kept = without_torn_write(storage, last, whole)?;
     match kept.unfinished_from.filter(|&start| start >= vouched) {
         Some(start) => {
-            last.segment.forget_from(start);
+            last.segment.forget_frames();
             let mut shorter = Survey::of(storage, &last.segment, start)?;
             if shorter.end < start {
                 // Damage lies just before the append, and keeps its bytes and its offsets.
@@ -64,7 +64,7 @@ fn without_torn_write(
         return Ok(whole);
     };
     let cut = torn.bytes.start.max(whole.vouched);
-    last.segment.forget_from(cut);
+    last.segment.forget_frames();
     let mut kept = Survey::of(storage, &last.segment, cut)?;
     if kept.end < cut {
         // The hole is part damage, part torn write. Treat all its offsets as used.
@@ -76,6 +76,16 @@ fn without_torn_write(
 
 impl Survey {
     pub(crate) fn of(storage: &Storage, segment: &Segment, len: u64) -> Result<Self, QueueError> {
+        Self::visiting(storage, segment, len, |_, _| Ok(()))
+    }
+
+    /// As `of`, and hands each valid frame that has records to `visit`.
+    pub(crate) fn visiting<E: From<QueueError>>(
+        storage: &Storage,
+        segment: &Segment,
+        len: u64,
+        mut visit: impl FnMut(&Header, Body) -> Result<(), E>,
+    ) -> Result<Self, E> {
         let mut survey = Self { end_offset: segment.name.first_offset, ..Self::default() };
         survey.ends_sealed = true;
         if len == 0 {
@@ -93,7 +103,7 @@ impl Survey {
                 let offsets = survey.end_offset..stamp.first_offset;
                 survey.holes.push(Hole { bytes: survey.end..stamp.position, offsets });
             }
-            segment.note(stamp);
+            segment.index.note(&header, Some(&body));
             (survey.end, survey.end_offset) = (header.end(), header.end_offset());
             survey.vouched = survey.vouched.max(stamp.synced);
             survey.records += u64::from(header.count);
@@ -104,9 +114,16 @@ impl Survey {
             let continues = matches!(&body, Body::Records { records, .. } if records.continues);
             survey.unfinished_from = continues.then(|| start.unwrap_or(stamp.position));
             match body {
-                Body::Records { records, .. } => {
-                    survey.ledger.apply_records(stamp.first_offset, records);
+                Body::Records { mut records, count } => {
+                    survey.ledger.apply_records(
+                        stamp.first_offset,
+                        records.era,
+                        records.mark.take(),
+                    );
+                    visit(&header, Body::Records { records, count })?;
                 }
+                Body::Block(_) => visit(&header, body)?,
+                Body::Index(_) => {}
                 Body::State(state) => {
                     if state.snapshot_frames > 0 {
                         snapshot_frames += 1;

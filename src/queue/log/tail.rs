@@ -102,7 +102,7 @@ impl Log {
         self.debris = Some(Debris::AfterTheEnd);
         let (position, first_offset) = (self.len, self.next_offset);
         let mut next = Stamp { position, first_offset, synced: self.len, uptime_ms };
-        let (mut stamps, mut tail) = (Vec::with_capacity(frames.len()), self.tail.clone());
+        let (mut headers, mut tail) = (Vec::with_capacity(frames.len()), self.tail.clone());
         let (mut rest, mut file_len) = (frames, self.file_len);
         while !rest.is_empty() {
             let (mut count, mut used) = (0, tail.len());
@@ -120,8 +120,7 @@ impl Log {
             bytes[used..].fill(0);
             for frame in &rest[..count] {
                 let (at, len) = ((next.position - start) as usize, frame.frame_len());
-                frame.write(self.segment.name.salt, next, &mut bytes[at..at + len]);
-                stamps.push(next);
+                headers.push(frame.write(self.segment.name.salt, next, &mut bytes[at..at + len]));
                 next.position += len as u64;
                 next.first_offset += u64::from(frame.count());
             }
@@ -132,7 +131,9 @@ impl Log {
         self.file()?.sync().doing("sync", &self.segment.path)?;
         self.debris = None;
 
-        stamps.into_iter().for_each(|stamp| self.segment.note(stamp));
+        for (header, frame) in headers.iter().zip(frames) {
+            self.segment.index.note(header, Some(frame));
+        }
         (self.len, self.next_offset) = (next.position, next.first_offset);
         (self.file_len, self.tail) = (file_len, tail);
         Ok(())

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use event_listener::{Event, EventListener};
 
-use super::segment::Listed;
+use super::segment::{Listed, SegmentName};
 use crate::runtime::Lock;
 
 /// Whether a queue can store. Reading and committing go on in every condition but the last.
@@ -73,6 +73,19 @@ impl View {
         self.state.lock().located(0)
     }
 
+    /// The first segment from `number` on that is no pack, or else the last segment.
+    pub(crate) fn first_unpacked(&self, number: u64) -> Located {
+        let state = self.state.lock();
+        let last = state.segments.len() - 1;
+        let first = state.segments.partition_point(|it| it.segment.name.number < number);
+        let found = (first..last).find(|&index| !state.segments[index].segment.name.is_pack());
+        state.located(found.unwrap_or(last))
+    }
+
+    pub(crate) fn lists(&self, name: &SegmentName) -> bool {
+        self.state.lock().segments.binary_search_by_key(name, |it| it.segment.name).is_ok()
+    }
+
     pub(crate) fn all(&self) -> Vec<Located> {
         let state = self.state.lock();
         (0..state.segments.len()).map(|index| state.located(index)).collect()
@@ -114,6 +127,14 @@ impl View {
         if has_grown {
             self.changed.notify(usize::MAX);
         }
+    }
+
+    /// Shows a pack in place of the segments that it stands for, which must all be listed.
+    pub(crate) fn replace(&self, pack: Listed) {
+        let (segments, name) = (&mut self.state.lock().segments, pack.segment.name);
+        let first = segments.partition_point(|it| it.segment.name.number < name.first_number());
+        segments.drain(first..segments.partition_point(|it| it.segment.name.number <= name.number));
+        segments.insert(first, pack);
     }
 
     /// Hides the oldest segment from readers. It must not be the only one.

@@ -10,7 +10,7 @@ use crate::queue::disk::storage::MEMORY_BUDGET;
 use crate::queue::gate::Gate;
 use crate::queue::log::ledger::ProducerKey;
 use crate::queue::{Permit, QueueError, Storage};
-use crate::wire::Batch;
+use crate::wire::CheckedBatch;
 
 /// What a batch takes beside itself and its origin: on disk its header and mark, in memory its
 /// place in the inbox.
@@ -34,7 +34,7 @@ impl std::ops::AddAssign for Appended {
 
 pub(crate) struct Append {
     /// All or none of them are stored.
-    pub(crate) batches: Vec<Batch>,
+    pub(crate) batches: Vec<CheckedBatch>,
     /// An encoded `Origin`.
     pub(crate) origin: Bytes,
     pub(crate) requester: Requester,

@@ -7,7 +7,7 @@ use crate::queue::gate::Gate;
 use crate::queue::log::scan::MIN_READ_BYTES;
 
 /// One trip to a worker thread ends with the frame that reaches this.
-pub(super) const FETCH_BYTES: usize = 768 << 10;
+pub(super) const FETCH_BYTES: u64 = 768 << 10;
 /// A frame above this is fetched alone, once there is memory for it.
 pub(super) const USUAL_FRAME_BYTES: u64 = 1280 << 10;
 const USUAL_BUDGET_BYTES: u64 = 32 << 20;
@@ -36,7 +36,7 @@ impl ReadBudget {
     pub(super) fn request(&self, large_frame: Option<u64>) -> Permit {
         match large_frame {
             Some(bytes) => self.large.request(memory_for(bytes).min(LARGE_BUDGET_BYTES)),
-            None => self.usual.request(memory_for(FETCH_BYTES as u64 + USUAL_FRAME_BYTES)),
+            None => self.usual.request(memory_for(FETCH_BYTES + USUAL_FRAME_BYTES)),
         }
     }
 }

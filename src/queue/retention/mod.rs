@@ -1,4 +1,5 @@
-//! How much a queue may grow, and which segments are deleted when it needs more space.
+//! How much a queue may grow, and which records are deleted for space or for their age.
 
+pub(super) mod expiry;
 pub(super) mod room;
 pub(super) mod warnings;

@@ -1,15 +1,20 @@
 //! Admits producers up to what the size limit and the disk leave, and deletes segments for more.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use crate::queue::disk::storage::Neighbour;
 use crate::queue::journal::Journal;
 use crate::queue::log::segment::Listed;
+use crate::queue::log::view::Located;
 use crate::queue::producers::request::BATCH_OVERHEAD;
 use crate::queue::shared::Shared;
 use crate::queue::{Condition, QueueError, Reservation, WhenFull};
+
+const FULL: &str = "the queue is full; dropping its oldest records";
+pub(crate) const EXPIRED: &str = "dropping records that are older than max_age, and not committed";
 
 pub(crate) struct Retention {
     shared: Arc<Shared>,
@@ -26,6 +31,10 @@ pub(crate) struct Retention {
     /// Files to remove before any further segment: a segment that readers no longer see, or the
     /// file of a consumer whose creation failed, which a restart would bring back.
     garbage: BTreeSet<PathBuf>,
+    /// Files that a pack has replaced. A restart would bring them back if the pack went first.
+    replaced: Vec<PathBuf>,
+    /// Packing is about to free space, so no record is dropped for it.
+    is_packing: bool,
     tried: Tried,
 }
 
@@ -38,9 +47,24 @@ struct Tried {
 }
 
 impl Retention {
-    pub(crate) fn new(shared: Arc<Shared>, own: Weak<dyn Neighbour>) -> Self {
-        let (garbage, tried) = Default::default();
-        Self { shared, own, under_limit: 0, on_disk: 0, deficit: 0, unmet: None, garbage, tried }
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        own: Weak<dyn Neighbour>,
+        replaced: Vec<PathBuf>,
+    ) -> Self {
+        let (under_limit, on_disk, deficit, unmet, garbage, is_packing, tried) = Default::default();
+        Self {
+            shared,
+            own,
+            under_limit,
+            on_disk,
+            deficit,
+            unmet,
+            garbage,
+            replaced,
+            is_packing,
+            tried,
+        }
     }
 
     pub(crate) fn is_stalled(&self) -> bool {
@@ -55,6 +79,33 @@ impl Retention {
         self.tried = Tried::default();
     }
 
+    pub(crate) fn has_garbage(&self) -> bool {
+        !self.garbage.is_empty()
+    }
+
+    /// Whoever has removed them with [`remove_replaced`] clears this.
+    pub(crate) fn replaced(&mut self) -> &mut Vec<PathBuf> {
+        &mut self.replaced
+    }
+
+    /// Deletes the segments that lie wholly below `floor`.
+    pub(crate) fn delete_below(&mut self, journal: &mut Journal, floor: u64) {
+        let is_below = |(_, offsets): Located| offsets.start < floor && offsets.end <= floor;
+        while is_below(self.shared.view.oldest()) && self.delete_oldest(journal, Some(EXPIRED)) {}
+    }
+
+    /// Counts and logs those of the deleted `offsets` that a consumer had not committed.
+    pub(crate) fn note_dropped(&self, offsets: Range<u64>, reason: &str) {
+        let Shared { cursors, dir, counters, .. } = &*self.shared;
+        let uncommitted = offsets.end.saturating_sub(cursors.committed_by_all().max(offsets.start));
+        // Without consumers, expiry is the ordinary end of every record.
+        if uncommitted > 0 && (reason != EXPIRED || !cursors.all().is_empty()) {
+            let (first_offset, last_offset) = (offsets.start, offsets.end - 1);
+            tracing::warn!(queue = ?dir, first_offset, last_offset, "{reason}");
+            counters.lock().dropped += uncommitted;
+        }
+    }
+
     /// If `make` fails, whatever it has left at `path` is deleted.
     pub(crate) fn make_file<T>(
         &mut self,
@@ -67,13 +118,20 @@ impl Retention {
 
     /// Deletes what may go until nobody waits, and publishes the queue's condition. `filled` is
     /// what was reserved for the round's appends.
-    pub(crate) fn make_room(&mut self, journal: &mut Journal, filled: Vec<Reservation>) {
+    pub(crate) fn make_room(
+        &mut self,
+        journal: &mut Journal,
+        filled: Vec<Reservation>,
+        is_packing: bool,
+    ) {
+        self.is_packing = is_packing;
         self.remove_garbage();
         // Free space does not reflect a quota, so delete a segment when a write runs out of space.
         if journal.failure().is_some_and(QueueError::is_out_of_space)
             && !std::mem::replace(&mut self.tried.deleting_after_failure, true)
         {
-            self.delete_oldest(journal, self.shared.config.when_full);
+            let may_drop = self.shared.config.when_full == WhenFull::DropOldest;
+            self.delete_oldest(journal, may_drop.then_some(FULL));
         }
         let condition = self.admit_waiting(journal, filled);
         let failing = journal.failure().map(|error| Condition::Failing(error.to_string()));
@@ -88,7 +146,7 @@ impl Retention {
         asker: &Weak<dyn Neighbour>,
     ) {
         self.measure(journal);
-        while self.on_disk < needed && self.delete_oldest(journal, WhenFull::Wait) {
+        while self.on_disk < needed && self.delete_oldest(journal, None) {
             self.measure(journal);
             asker.upgrade().into_iter().for_each(Neighbour::look_for_room);
         }
@@ -114,8 +172,10 @@ impl Retention {
                 // An idle queue on the same disk may hold segments that nobody needs.
                 self.neighbours().for_each(|other| other.free_space_for(needed, self.own.clone()));
             }
-            if self.delete_oldest(journal, WhenFull::Wait)
-                || policy == WhenFull::DropOldest && self.drop_for(journal, needed)
+            if self.delete_oldest(journal, None)
+                || policy == WhenFull::DropOldest
+                    && !self.is_packing
+                    && self.drop_for(journal, needed)
             {
                 unmet = waiting.is_none().then_some(request);
                 continue;
@@ -170,7 +230,7 @@ impl Retention {
     /// whether there is more room now.
     fn drop_for(&mut self, journal: &mut Journal, needed: u64) -> bool {
         if needed <= self.on_disk {
-            return self.delete_oldest(journal, WhenFull::DropOldest);
+            return self.delete_oldest(journal, Some(FULL));
         }
         let others_can = self.neighbours().any(|other| other.has_committed_segment());
         // Measure again: another queue may just have deleted its last committed segment.
@@ -180,7 +240,7 @@ impl Retention {
             return true;
         }
         let can_help = self.shared.view.bytes() > deficit && !self.tried.dropping_in_vain;
-        if others_can || !can_help || !self.delete_oldest(journal, WhenFull::DropOldest) {
+        if others_can || !can_help || !self.delete_oldest(journal, Some(FULL)) {
             return false;
         }
         // Some file systems show freed space late.
@@ -197,24 +257,26 @@ impl Retention {
         self.shared.view.offsets().is_empty()
     }
 
-    /// Deletes the oldest segment if `policy` allows that, and returns whether it did.
-    fn delete_oldest(&mut self, journal: &mut Journal, policy: WhenFull) -> bool {
-        let Shared { cursors, view, dir, counters, .. } = &*self.shared;
-        let (committed, (Listed { segment, .. }, offsets)) =
-            (cursors.committed_by_all(), view.oldest());
-        let uncommitted = offsets.end.saturating_sub(committed.max(offsets.start));
+    /// Deletes the oldest segment, and returns whether it did. Unless every consumer has committed
+    /// it, that takes a reason. Files that a pack has replaced go first, in its stead.
+    fn delete_oldest(&mut self, journal: &mut Journal, reason: Option<&str>) -> bool {
+        let Shared { cursors, view, .. } = &*self.shared;
+        let (Listed { segment, .. }, offsets) = view.oldest();
         if offsets.is_empty() && view.all().len() == 1
             || !self.garbage.is_empty()
-            || uncommitted > 0 && policy == WhenFull::Wait
-            || journal.outgrow(segment.name.number).is_err()
+            || reason.is_none() && !offsets.is_empty() && cursors.committed_by_all() < offsets.end
         {
             return false;
         }
-        if uncommitted > 0 {
-            let (first_offset, last_offset) = (offsets.start, offsets.end - 1);
-            tracing::warn!(queue = ?dir, first_offset, last_offset, "the queue is full; dropping its oldest records");
-            counters.lock().dropped += uncommitted;
+        if !self.replaced.is_empty() {
+            return remove_replaced(&self.shared, &self.replaced)
+                .inspect(|()| self.replaced.clear())
+                .is_ok();
         }
+        if journal.outgrow(segment.name.number).is_err() {
+            return false;
+        }
+        reason.into_iter().for_each(|reason| self.note_dropped(offsets.clone(), reason));
         view.remove_oldest();
         self.garbage.insert(segment.path.clone());
         self.remove_garbage();
@@ -228,4 +290,10 @@ impl Retention {
             removed.inspect_err(|error| tracing::error!(%error, "a file stays for now")).is_err()
         });
     }
+}
+
+/// Makes the name of the pack that has replaced the files durable, and then removes them. This blocks.
+pub(crate) fn remove_replaced(shared: &Shared, paths: &[PathBuf]) -> Result<(), QueueError> {
+    shared.storage.sync_dir(&shared.dir)?;
+    paths.iter().try_for_each(|path| shared.storage.remove(&shared.dir, path))
 }

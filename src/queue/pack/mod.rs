@@ -1,0 +1,5 @@
+//! Rewrites closed segments as packs: compressed blocks, with an index.
+
+pub(super) mod backlog;
+mod blocks;
+pub(super) mod write;

@@ -1,0 +1,105 @@
+//! Which offsets `max_age` and `keep_committed` want deleted. Both go by the wall clock.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::queue::QueueError;
+use crate::queue::log::extents::extents;
+use crate::queue::read::walk::Walk;
+use crate::queue::shared::Shared;
+use crate::runtime::after;
+
+/// A deletion is late by two of these at most, and by the time that it takes.
+const MIN_INTERVAL: Duration = Duration::from_secs(10);
+const CHECKS_PER_AGE: u32 = 400;
+
+#[derive(Default)]
+pub(crate) struct Expiry {
+    next_check: Option<Instant>,
+    /// The records below this are older than `max_age`.
+    pub(crate) aged_below: u64,
+    /// Oldest first: a time, and the offset below which all was committed by then.
+    commits: VecDeque<(u64, u64)>,
+    committed_below: u64,
+}
+
+impl Expiry {
+    /// `None` while nothing can expire.
+    pub(crate) fn next_check(&self, shared: &Shared, now: Instant) -> Option<Instant> {
+        interval(shared).filter(|_| !shared.view.offsets().is_empty())?;
+        Some(self.next_check.unwrap_or(now))
+    }
+
+    /// Looks at the consumers. Returns the time that `aged_below` is to be found for, if any.
+    pub(crate) fn check(&mut self, shared: &Shared, now: Instant) -> Option<u64> {
+        let is_first = self.next_check.replace(after(now, interval(shared)?)).is_none();
+        let micros = shared.storage.clock.unix_micros();
+        let before = |age: Duration| micros.checked_sub(age.as_micros().try_into().ok()?);
+        if let Some(kept) = shared.config.keep_committed {
+            let cursors = shared.cursors.all().into_iter();
+            let last_commit = cursors.map(|cursor| cursor.slot().committed_at_micros).max();
+            // Nothing else is known of the time before this start.
+            let at =
+                last_commit.filter(|&at| is_first && at > 0).map_or(micros, |at| at.min(micros));
+            self.note_commits(at, shared.cursors.committed_by_all());
+            while let Some(&(at, position)) = self.commits.front()
+                && Some(at) <= before(kept)
+            {
+                self.committed_below = position;
+                self.commits.pop_front();
+            }
+        }
+        before(shared.config.max_age?)
+    }
+
+    /// The offsets below this are to go. A consumer that is new or has moved back keeps its records.
+    pub(crate) fn floor(&self, shared: &Shared) -> u64 {
+        match self.committed_below > self.aged_below {
+            true => {
+                self.committed_below.min(shared.cursors.committed_by_all()).max(self.aged_below)
+            }
+            false => self.aged_below,
+        }
+    }
+
+    fn note_commits(&mut self, at: u64, position: u64) {
+        self.committed_below = self.committed_below.min(position);
+        // After a seek back, the time of the records above it starts anew.
+        self.commits.iter_mut().for_each(|(_, earlier)| *earlier = position.min(*earlier));
+        if self.commits.back().map_or(self.committed_below, |last| last.1) < position {
+            self.commits.push_back((at, position));
+        }
+    }
+}
+
+fn interval(shared: &Shared) -> Option<Duration> {
+    let shortest = shared.config.max_age.into_iter().chain(shared.config.keep_committed).min()?;
+    Some((shortest / CHECKS_PER_AGE).max(MIN_INTERVAL))
+}
+
+/// The offset after the leading records that were all received by `time`. This blocks.
+pub(crate) fn find_aged(shared: &Arc<Shared>, time: u64) -> Result<u64, QueueError> {
+    let mut aged_below = 0;
+    for (listed, offsets) in shared.view.all() {
+        for (offsets, extent) in extents(&shared.storage, &listed, offsets)? {
+            if extent.received_at <= time {
+                aged_below = offsets.end;
+                continue;
+            }
+            let mut walk = Walk::new(shared.clone(), offsets.start, offsets.end);
+            while walk.position() < offsets.end {
+                for piece in walk.step(u64::MAX)?.pieces {
+                    let mut pages = piece.pages(&shared.storage.pool)?;
+                    while let Some(page) = pages.next_page()? {
+                        if page.received_at > time {
+                            return Ok(aged_below);
+                        }
+                        aged_below = page.first_offset + page.rows.len() as u64;
+                    }
+                }
+            }
+        }
+    }
+    Ok(aged_below)
+}

@@ -1,0 +1,155 @@
+//! What travels compressed, and what a peer that knows nothing of that gets.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use ackline::transport::{Code, Reply, Requests, Status, Transport};
+use ackline::transports::loopback::LoopbackTransport;
+use ackline::{Client, NewRecord, Query, ReadError, SessionConfig, async_trait};
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use prost::Message;
+
+use crate::lab::{Lab, SECOND};
+use crate::logs;
+use crate::script::Script;
+
+/// A link between hosts, which counts its bytes.
+#[derive(Clone)]
+struct Metered {
+    inner: LoopbackTransport,
+    bytes: Arc<AtomicUsize>,
+    /// Changes each request after the first.
+    tamper: fn(Bytes) -> Bytes,
+}
+
+#[async_trait]
+impl Transport for Metered {
+    async fn call(&self, path: &'static str, requests: Requests) -> Result<Reply, Status> {
+        let (bytes, tamper) = (self.bytes.clone(), self.tamper);
+        let count = move |message: &Bytes| _ = bytes.fetch_add(message.len(), Relaxed);
+        let requests =
+            requests.enumerate().map(move |(index, it)| if index > 0 { tamper(it) } else { it });
+        let reply = self.inner.call(path, requests.inspect(count.clone()).boxed()).await?;
+        Ok(Reply { messages: reply.messages.inspect_ok(count).boxed(), ..reply })
+    }
+}
+
+fn metered(lab: &Lab) -> Metered {
+    Metered { inner: lab.agent.transport(), bytes: Arc::default(), tamper: |request| request }
+}
+
+fn backlog() -> (Vec<String>, usize) {
+    let lines: Vec<_> = logs::lines(1).take(10_000).collect();
+    let bytes = lines.iter().map(|line| line.len() + 1).sum();
+    (lines, bytes)
+}
+
+/// Returns the bytes that it took.
+fn send(lab: &mut Lab, lines: &[String], config: SessionConfig) -> usize {
+    let link = metered(lab);
+    let sender = lab.sender_on(link.clone(), config);
+    lines.iter().for_each(|line| drop(sender.try_feed(line).unwrap()));
+    lab.finish(sender.flush()).unwrap();
+    link.bytes.load(Relaxed)
+}
+
+fn read(lab: &mut Lab, lines: &[String]) -> usize {
+    let link = metered(lab);
+    let client = Client::new(link.clone(), lab.clock.clone());
+    let reader = lab.now(client.reader("default", None)).unwrap().up_to_present();
+    let payloads = reader.map_ok(|entry| entry.stored().unwrap().payload_bytes());
+    assert!(lab.finish(payloads.try_collect::<Vec<_>>()).unwrap() == lines);
+    link.bytes.load(Relaxed)
+}
+
+#[test]
+fn a_backlog_travels_in_a_fifth_of_its_size_both_ways_packed_or_not() {
+    let (mut lab, (lines, bytes)) = (Lab::new(), backlog());
+    assert!(send(&mut lab, &lines, SessionConfig::default()) * 5 <= bytes);
+    assert!(read(&mut lab, &lines) * 5 <= bytes);
+    lab.pass(60 * SECOND);
+    assert!(read(&mut lab, &lines) * 7 <= bytes);
+}
+
+#[test]
+fn lines_that_came_one_at_a_time_are_read_in_a_fifth_of_their_size() {
+    let (mut lab, (lines, bytes)) = (Lab::new(), backlog());
+    let queue = lab.queue("default");
+    for line in &lines {
+        lab.now(queue.append([NewRecord::new(line).with_meta(&[("_host", "web-1")])])).unwrap();
+    }
+    assert!(read(&mut lab, &lines) * 5 <= bytes);
+}
+
+#[test]
+fn either_side_can_turn_it_off() {
+    let (lines, bytes) = backlog();
+    let off = SessionConfig { compress: false, ..SessionConfig::default() };
+    assert!(send(&mut Lab::new(), &lines, off) > bytes);
+    let mut lab = Lab::with(|config| config.queue.compress = false);
+    assert!(send(&mut lab, &lines, SessionConfig::default()) > bytes);
+    assert!(read(&mut lab, &lines) > bytes);
+}
+
+#[test]
+fn an_agent_that_does_not_offer_it_gets_plain_batches() {
+    let mut script = Script::new(None);
+    let link = Metered { inner: script.transport.clone(), ..metered(&script.lab) };
+    let sender = script.lab.sender_on(link, SessionConfig::default());
+    backlog().0[..1000].iter().for_each(|line| drop(sender.try_feed(line).unwrap()));
+    script.answer();
+    script.initialize("id", 0, None, "");
+    assert_eq!(script.numbers().len(), 1000);
+}
+
+#[derive(prost::Message)]
+struct CompressedRequest {
+    #[prost(message, tag = "1000")]
+    batch: Option<Compressed>,
+}
+
+#[derive(prost::Message)]
+struct Compressed {
+    #[prost(uint32, tag = "1")]
+    len: u32,
+    #[prost(bytes = "vec", tag = "2")]
+    data: Vec<u8>,
+}
+
+#[test]
+fn a_batch_that_unpacks_to_too_much_or_lies_about_it_is_refused() {
+    fn zeros(len: u32) -> Bytes {
+        let data = zstd::bulk::compress(&vec![0; 20 << 20], 1).unwrap();
+        CompressedRequest { batch: Some(Compressed { len, data }) }.encode_to_vec().into()
+    }
+    let tampers: [fn(Bytes) -> Bytes; 2] = [|_| zeros(20 << 20), |_| zeros(100_000)];
+    for (tamper, cause) in tampers.into_iter().zip(["above the limit", "not of the stated size"]) {
+        let mut lab = Lab::new();
+        let sender = lab.sender_on(Metered { tamper, ..metered(&lab) }, SessionConfig::default());
+        drop(sender.try_feed("record").unwrap());
+        lab.settle();
+        assert!(format!("{:?}", sender.state()).contains(cause), "{:?}", sender.state());
+        assert!(lab.stored().is_empty());
+    }
+}
+
+/// Answers a read as the release without queries does.
+struct Released;
+
+#[async_trait]
+impl Transport for Released {
+    async fn call(&self, _: &'static str, _: Requests) -> Result<Reply, Status> {
+        let opened = Bytes::from_static(b"\x0a\x02\x18\x05");
+        Ok(Reply { max_request_size: None, messages: stream::iter([Ok(opened)]).boxed() })
+    }
+}
+
+#[test]
+fn an_agent_that_would_ignore_a_query_is_not_believed() {
+    let mut lab = Lab::new();
+    let client = Client::new(Released, lab.clock.clone());
+    assert_eq!(lab.now(client.reader("q", None)).unwrap().end_at_open(), 5);
+    let error = lab.now(client.query("q", Query::default())).unwrap_err();
+    assert!(matches!(error, ReadError::Agent(status) if status.code() == Code::Unimplemented));
+}
