@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 
+use super::ahead::decompress_ahead;
 use super::control::Control;
 use super::endpoint::is_missing;
 use super::stream::{self, Progress};
@@ -12,7 +13,7 @@ use super::{Breaks, Endpoint};
 use crate::model::{Name, Query, Secret};
 use crate::queue::{Commit, Consumer, ReadError, Reader};
 use crate::runtime::transport::Transport;
-use crate::runtime::{Clock, Lock};
+use crate::runtime::{Clock, Lock, Threads};
 use crate::wire::v1::control_request::Command;
 use crate::wire::{HAS_ZSTD, v1};
 
@@ -24,6 +25,8 @@ use crate::wire::{HAS_ZSTD, v1};
 pub struct Client {
     pub(crate) endpoint: Endpoint,
     waits: bool,
+    /// Where responses are decompressed, if not in the task that reads them.
+    helpers: Option<Threads>,
 }
 
 struct RemoteCommit {
@@ -36,7 +39,8 @@ impl Client {
     /// It connects only when something is opened.
     pub fn new(transport: impl Transport, clock: impl Clock) -> Self {
         let (transport, clock) = (Arc::new(transport), Arc::new(clock));
-        Self { endpoint: Endpoint { transport, clock, secret: Secret::default() }, waits: false }
+        let endpoint = Endpoint { transport, clock, secret: Secret::default() };
+        Self { endpoint, waits: false, helpers: None }
     }
 
     /// Sets the credential: the shared secret, or `name:password`.
@@ -51,6 +55,13 @@ impl Client {
     #[must_use]
     pub fn waiting(self) -> Self {
         Self { waits: true, ..self }
+    }
+
+    /// Decompresses records on these threads, ahead of the task that reads them, which then gets a
+    /// backlog sooner. Without this, the client starts no thread.
+    #[must_use]
+    pub fn with_threads(self, threads: Threads) -> Self {
+        Self { helpers: Some(threads), ..self }
     }
 
     /// Reads as the named consumer, as [`Queue::consumer`](crate::Queue::consumer) does. Its
@@ -117,17 +128,17 @@ impl Client {
     ) -> Result<(Reader, v1::ReadResponse), ReadError> {
         let endpoint = &self.endpoint;
         request.credential = endpoint.secret.expose().to_owned();
-        request.set_encoding(match endpoint.transport.is_local() {
-            _ if !HAS_ZSTD => v1::Encoding::Plain,
-            true => v1::Encoding::Stored,
-            false => v1::Encoding::Compact,
-        });
+        let compresses = HAS_ZSTD && !endpoint.transport.is_local();
+        request.set_encoding(if compresses { v1::Encoding::Compact } else { v1::Encoding::Blocks });
         let is_passing =
             |error: &ReadError| self.waits && (error.is_transient() || is_missing(error));
         let call = endpoint.retry(is_passing, || stream::open(endpoint, &request)).await?;
         let (opened, first) = (call.opened, call.first.clone());
         *progress.lock() = Progress { committed: opened.start, seen: first.end };
-        let pieces = stream::follow(endpoint.clone(), request, call, progress, breaks);
+        let mut pieces = stream::follow(endpoint.clone(), request, call, progress, breaks);
+        if let Some(threads) = self.helpers.clone() {
+            pieces = decompress_ahead(pieces, threads);
+        }
         Ok((Reader::new(&opened, pieces, Arc::default()), first))
     }
 }

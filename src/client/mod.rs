@@ -1,5 +1,6 @@
 //! Reading and operating the queues of an agent over any transport.
 
+mod ahead;
 mod control;
 mod endpoint;
 mod handle;

@@ -9,11 +9,10 @@ use std::time::Duration;
 use axum::body::{Body, to_bytes};
 use axum::extract::{FromRequestParts, Path, Query};
 use axum::http::request::Parts;
-use futures::channel::oneshot;
 
 use super::error::ApiError;
 use crate::model::Name;
-use crate::runtime::{Threads, Workers, timeout};
+use crate::runtime::{Threads, timeout, unblock};
 use crate::transports::TokioClock;
 
 /// For a client that neither sends its body nor takes its reply, and so holds memory.
@@ -122,10 +121,5 @@ pub(super) async fn aside<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
 ) -> Result<T, ApiError> {
     static THREADS: LazyLock<Threads> = LazyLock::new(Threads::default);
-    let (done, result) = oneshot::channel();
-    // When no thread can be started, delaying other requests is better than failing this one.
-    if let Err(job) = THREADS.try_run(Box::new(move || drop(done.send(work())))) {
-        job();
-    }
-    result.await.map_err(|_| ApiError::internal("its work panicked"))?
+    unblock(&*THREADS, work).await.ok_or_else(|| ApiError::internal("its work panicked"))?
 }

@@ -28,7 +28,7 @@ pub struct QueueCounters {
     pub deduplicated: u64,
     /// Records read from the disk for a reader, with repeats.
     pub served: u64,
-    /// Uncommitted records that `DropOldest` deleted.
+    /// Uncommitted records that `DropOldest` or `max_age` deleted.
     pub dropped: u64,
     /// Damaged ranges that recovery or a reader met.
     pub checksum_errors: u64,

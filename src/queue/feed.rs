@@ -43,7 +43,7 @@ impl Queue {
     pub(crate) fn feed(&self, from: Option<u64>) -> Feed {
         let Range { start, end } = self.shared().view.offsets();
         let opened = Opened { queue_id: self.id(), start: from.unwrap_or(start), end, lease: None };
-        Feed { queue: self.clone(), opened, encoding: Encoding::Stored, hold: None, question: None }
+        Feed { queue: self.clone(), opened, encoding: Encoding::Blocks, hold: None, question: None }
     }
 
     /// The offset of the first record with this timestamp or a later one, or else the end. Gaps just

@@ -82,7 +82,7 @@ impl Journal {
             // A failure is noted and retried: the queue opens on a full disk too.
             let _ = journal.seal();
         }
-        journal.refill_reserve();
+        journal.resize_reserve();
         journal.rest();
         journal
     }
@@ -189,7 +189,7 @@ impl Journal {
     }
 
     pub(super) fn tick(&mut self) {
-        self.refill_reserve();
+        self.resize_reserve();
         if !self.wrote_since_tick {
             if self.is_unsealed || self.failure.is_some() || !self.unlogged.is_empty() {
                 // A failure is noted, and the next tick tries again.
@@ -250,15 +250,15 @@ impl Journal {
         Ok(())
     }
 
-    fn refill_reserve(&self) {
+    pub(super) fn resize_reserve(&self) {
         let for_commits = (self.shared.view.bytes() / RESERVE_SHARE)
             .clamp(RESERVE_BYTES.start, RESERVE_BYTES.end);
         self.shared
             .reserve
-            .refill(for_commits + self.snapshot_bytes + self.marks.unarchived_bytes());
+            .resize(for_commits + self.snapshot_bytes + self.marks.unarchived_bytes());
     }
 
-    fn left_in_segment(&self) -> u64 {
+    pub(super) fn left_in_segment(&self) -> u64 {
         let Segment { name, index, .. } = &*self.log.segment;
         if name.kind != Kind::Log || index.bytes() >= MAX_SEGMENT_BYTES {
             return 0;

@@ -53,7 +53,7 @@ impl Upkeep {
     }
 
     /// Whether a segment is about to be packed, which may well free space.
-    pub(super) fn is_packing(&mut self, journal: &Journal) -> bool {
+    pub(super) fn is_packing(&mut self, journal: &mut Journal) -> bool {
         self.retry_at.is_none()
             && journal.failure().is_none()
             && self.backlog.first(journal).is_some()

@@ -67,7 +67,7 @@ impl Writer {
         if self.is_shut() {
             return Sequel::default();
         }
-        let is_packing = self.upkeep.is_packing(&self.journal);
+        let is_packing = self.upkeep.is_packing(&mut self.journal);
         self.retention.make_room(&mut self.journal, reservations, is_packing);
         let before = self.outline();
         let chore = self.upkeep.poll(&mut self.journal, &mut self.retention);
@@ -88,6 +88,7 @@ impl Writer {
 
     pub(super) fn finish_chore(&mut self, outcome: Outcome) {
         self.upkeep.finish(outcome, &mut self.retention);
+        self.journal.resize_reserve();
     }
 
     pub(super) fn tick(&mut self) {

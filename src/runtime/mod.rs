@@ -29,5 +29,5 @@ pub use threads::Threads;
 #[cfg(feature = "files")]
 pub(crate) use wait::yield_now;
 pub(crate) use wait::{Alarm, sleep_for, timeout, unless};
-pub(crate) use workers::Job;
 pub use workers::Workers;
+pub(crate) use workers::{Job, run_or_block, unblock};

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use futures::channel::oneshot;
+
 /// A piece of blocking work.
 pub(crate) type Job = Box<dyn FnOnce() + Send>;
 
@@ -18,4 +20,21 @@ pub trait Workers: Send + Sync + 'static {
 
     /// Runs `job` once `delay` has passed.
     fn run_after(&self, delay: Duration, job: Job);
+}
+
+/// When no thread can be started, blocking the caller is better than doing nothing.
+pub(crate) fn run_or_block(workers: &dyn Workers, job: Job) {
+    if let Err(job) = workers.try_run(job) {
+        job();
+    }
+}
+
+/// Starts `work` at once. It runs to its end even if the future is dropped. `None` if it panics.
+pub(crate) fn unblock<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
+    workers: &dyn Workers,
+    work: F,
+) -> impl Future<Output = Option<T>> + Send + use<T, F> {
+    let (done, result) = oneshot::channel();
+    run_or_block(workers, Box::new(move || drop(done.send(work()))));
+    async { result.await.ok() }
 }

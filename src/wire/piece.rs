@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::block::BlockPages;
+use super::compress::within_limit;
 use super::page::{MAX_ROWS, RunPages};
 use super::v1::piece::Piece;
 use super::{Compressed, Malformed};
@@ -64,12 +65,29 @@ impl Piece {
         }
     }
 
+    pub(crate) fn decompress(&mut self, pool: &Pool) -> Result<(), Malformed> {
+        match self {
+            Self::Run(run) => {
+                run.batch = Compressed::of_batch(run.batch.clone(), run.batch_len).open(pool)?;
+                run.batch_len = 0;
+            }
+            Self::Block(block) => {
+                within_limit(block.unpacked_len())?;
+                for column in &mut block.columns {
+                    column.data = column.open(pool)?;
+                }
+            }
+            Self::Gap(_) | Self::SearchedTo(_) => {}
+        }
+        Ok(())
+    }
+
     pub(crate) fn pages(&self, pool: &Pool) -> Result<Pages, Malformed> {
         self.pages_if(pool, |_| true)
     }
 
     /// A block has no pages unless it has a loss report, or `wants` says yes to its text: all its
-    /// payloads, each with a newline after it.
+    /// payloads, each with a newline after it. The pages' positions are positions in that text.
     pub(crate) fn pages_if(
         &self,
         pool: &Pool,

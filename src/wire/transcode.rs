@@ -5,7 +5,7 @@ use super::compress::{MIN_COMPRESSED_BYTES, looks_compressible};
 use super::page::encode_origin;
 use super::v1::Encoding;
 use super::v1::piece::Piece;
-use super::{BatchBuilder, Compressed, Malformed, encode_block, v1};
+use super::{BatchBuilder, Malformed, encode_block, v1};
 use crate::model::{NewRecord, Record};
 use crate::runtime::Pool;
 
@@ -17,9 +17,12 @@ pub(crate) fn transcode(
     encoding: Encoding,
     pool: &Pool,
 ) -> Result<Vec<Piece>, Malformed> {
-    let mut out = Vec::with_capacity(pieces.len());
+    let mut out = Vec::new();
     match encoding {
-        Encoding::Stored => return Ok(pieces),
+        Encoding::Blocks => {
+            out = pieces;
+            out.iter_mut().try_for_each(|piece| piece.decompress(pool))?;
+        }
         Encoding::Plain => pieces.into_iter().try_for_each(|it| push_plain(&mut out, it, pool))?,
         Encoding::Compact => {
             let are_plain = |a: &_, b: &_| plain_batch(a).and(plain_batch(b)).is_some();
@@ -60,10 +63,6 @@ fn push_compact(out: &mut Vec<Piece>, pieces: &[Piece], pool: &Pool) -> Result<(
 
 fn push_plain(out: &mut Vec<Piece>, piece: Piece, pool: &Pool) -> Result<(), Malformed> {
     match piece {
-        Piece::Run(run) => {
-            let batch = Compressed::of_batch(run.batch, run.batch_len).open(pool)?;
-            out.push(Piece::Run(v1::Run { batch, batch_len: 0, ..run }));
-        }
         Piece::Block(_) => {
             let mut pages = piece.pages(pool)?;
             while let Some(page) = pages.next_page()? {
@@ -78,7 +77,10 @@ fn push_plain(out: &mut Vec<Piece>, piece: Piece, pool: &Pool) -> Result<(), Mal
                 }
             }
         }
-        other => out.push(other),
+        mut other => {
+            other.decompress(pool)?;
+            out.push(other);
+        }
     }
     Ok(())
 }

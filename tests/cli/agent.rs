@@ -51,6 +51,8 @@ fn a_mistake_in_the_file_is_named_and_no_secret_is_shown() {
         ("[tls]\nclient_ca = '~/ca.pem'", "starts with ~"),
         ("[[forward]]\nqueue = 'q'\nnkey_file = '~/key'", "starts with ~"),
         ("[[forward]]\nqueue = 'q'\ntls.ca = '~/ca.pem'", "starts with ~"),
+        ("max_age = 7", "7 is not a duration"),
+        ("[queues.a]\nmax_age = '0s'", "max_age must be above 0"),
         ("max_queue_size = 10", "\"10GiB\""),
         ("[queues.a]\nmax_queue_size = 4095", "the least is 4KiB"),
         ("[forward]\nqueue = 'q'", "write [[forward]]"),
@@ -65,8 +67,20 @@ fn a_mistake_in_the_file_is_named_and_no_secret_is_shown() {
 }
 
 #[test]
+fn an_age_holds_for_all_queues_but_one_that_turns_it_off() {
+    let config = "max_age = '1ms'\n[queues.kept]\nmax_age = 'off'";
+    let mut agent = AgentProcess::start(&[], config);
+    agent.run(&["send", "--queue", "kept"], "line");
+    agent.run(&["send"], "line");
+    agent.stop();
+    agent.restart();
+    wait_until("the record to expire", || agent.run(&["read"], "").is_empty());
+    assert_eq!(agent.run(&["read", "--queue", "kept"], ""), "line\n");
+}
+
+#[test]
 fn a_file_saved_on_windows_sets_limits_for_each_queue() {
-    let config = "\u{feff}max_queue_size = \"64MiB\"\r\nsession_retention = \"2h\"\r\n[queues.small]\r\nmax_queue_size = 65536\r\nwhen_full = \"drop-oldest\"";
+    let config = "\u{feff}max_queue_size = \"64MiB\"\r\nsession_retention = \"2h\"\r\n[queues.small]\r\nmax_queue_size = 65536\r\ncompress = false\r\nwhen_full = \"drop-oldest\"";
     let agent = AgentProcess::start(&[], config);
     let line = "x".repeat(20_000);
     for queue in ["small", "large"].repeat(10) {

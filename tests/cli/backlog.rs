@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use crate::process::AgentProcess;
 
-/// An agent, and the lines that it holds.
+/// An agent, and the lines that it holds. They fill buffers by their full size.
 pub(crate) fn filled(count: usize, width: usize) -> (AgentProcess, String) {
-    let agent = AgentProcess::start(&[], "");
+    let agent = AgentProcess::start(&[], "compress = false");
     let lines: String = (0..count).map(|number| format!("{number:0width$}\n")).collect();
     agent.run(&["send"], &lines);
     (agent, lines)

@@ -30,7 +30,7 @@ fn a_thousand_sessions_at_once_and_a_stuck_reader_on_their_backlog_stay_bounded(
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
     let record = Arc::new(vec![7; 600_000]);
     for name in TRANSPORTS {
-        let agent = AgentProcess::start(&["--transport", name], "");
+        let agent = AgentProcess::start(&["--transport", name], "compress = false");
         smol::block_on(async {
             let start = |_| {
                 let (sender, session) =
@@ -85,7 +85,7 @@ fn a_hundred_thousand_past_sessions_stay_bounded() {
 #[test]
 fn twenty_readers_that_stall_on_large_records_share_one_budget() {
     for name in TRANSPORTS {
-        let agent = AgentProcess::start(&["--transport", name], "");
+        let agent = AgentProcess::start(&["--transport", name], "compress = false");
         smol::block_on(async {
             let config = SessionConfig { max_record_bytes: 16 << 20, ..SessionConfig::default() };
             let (sender, session) = Session::new(transport(&agent), Smol, config);

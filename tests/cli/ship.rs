@@ -91,7 +91,7 @@ fn damage_is_reported_by_verify_and_reaches_the_reader_as_a_gap() {
 
 #[test]
 fn verify_fails_for_segments_that_were_deleted() {
-    let mut agent = AgentProcess::start(&[], "max_queue_size = '400KiB'");
+    let mut agent = AgentProcess::start(&[], "compress = false\nmax_queue_size = '400KiB'");
     agent.run(&["send"], "first");
     agent.run(&["read", "--consumer", "c"], "");
     (0..3).for_each(|_| drop(agent.run(&["send"], &"x".repeat(60_000))));

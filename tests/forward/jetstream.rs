@@ -197,8 +197,12 @@ fn metadata_beyond_the_limit_for_headers_is_a_dead_letter() {
 fn a_gap_is_one_message_also_after_lost_commits() {
     let cluster = server("", json!({ "duplicate_window": SHORT_WINDOW.as_nanos() as u64 }));
     let mut agent = AgentProcess::prepare(&[], &cluster.table("logs.app"));
-    let small =
-        QueueConfig { max_size: 256 << 10, when_full: WhenFull::DropOldest, ..Default::default() };
+    let small = QueueConfig {
+        max_size: 256 << 10,
+        when_full: WhenFull::DropOldest,
+        compress: false,
+        ..Default::default()
+    };
     let queue = queue_of(&agent, small);
     drop(block_on(queue.consumer("forward-nats")).unwrap());
     for _ in 0..20 {

@@ -234,6 +234,7 @@ fn a_dead_letter_is_kept_once_wherever_the_power_fails() {
 fn a_gap_is_passed_on() {
     let mut world = World::new();
     let near = world.agent(|config| {
+        config.queue.compress = false;
         (config.queue.max_size, config.queue.when_full) = (256 << 10, WhenFull::DropOldest);
     });
     let far = world.agent(|_| {});

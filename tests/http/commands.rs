@@ -44,7 +44,7 @@ fn status_shows_queues_sessions_and_lag() {
 
 #[test]
 fn status_names_who_holds_a_queue_and_deleting_them_frees_it() {
-    let agent = AgentProcess::start(&[], "max_queue_size = \"1MiB\"");
+    let agent = AgentProcess::start(&[], "compress = false\nmax_queue_size = \"1MiB\"");
     let http = Http::new(&agent.http_address);
     http.call("POST", "q/messages", &[b'x'; 600_000]).ok();
     http.poll("auto_commit=true");
@@ -93,7 +93,7 @@ fn a_command_that_fails_says_why() {
     http.poll("");
     for (secret, command, why) in [
         ("ann:a", "consumer seek c 2 --queue q", "past the end"),
-        ("ann:a", "consumer seek c soon --queue q", "use start, end or an offset"),
+        ("ann:a", "consumer seek c soon --queue q", "use start, end, an offset or a time"),
         ("ann:a", "consumer seek x end --queue q", "no consumer named x"),
         ("ann:a", "consumer delete c", "no queue named default"),
         ("writer", "consumer delete c --queue q", "may only write"),

@@ -56,6 +56,7 @@ fn a_record_above_a_lowered_limit_is_logged_and_served_as_a_gap() {
 #[test]
 fn records_that_retention_dropped_are_one_gap() {
     let server = Server::configured(|config| {
+        config.queue.compress = false;
         (config.queue.max_size, config.queue.when_full) =
             (1 << 20, ackline::queue::WhenFull::DropOldest);
     });

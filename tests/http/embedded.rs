@@ -55,9 +55,9 @@ impl Server {
         Self::on(MemoryDisk::default(), configure)
     }
 
-    /// Its queues have 1 MiB.
+    /// Its queues have 1 MiB, and do not compress.
     pub(crate) fn small() -> Self {
-        Self::configured(|config| config.queue.max_size = 1 << 20)
+        Self::configured(|config| (config.queue.max_size, config.queue.compress) = (1 << 20, false))
     }
 
     /// Cuts the power, and starts on what the disk has kept.

@@ -126,6 +126,7 @@ fn health_sees_a_queue_above_its_limit_at_once_unless_it_may_drop() {
         let server = Server::start();
         server.call("POST", "q/messages", &[b'x'; 600_000]).ok();
         let server = server.restart(|config| {
+            config.queue.compress = false;
             (config.queue.max_size, config.queue.when_full) = (500_000, when_full)
         });
         assert_eq!(server.get("/health").status, status);

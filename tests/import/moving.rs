@@ -120,7 +120,7 @@ fn a_queue_above_the_size_limit_passes_when_its_consumers_have_read_it() {
     let old = Installation::with(&long_lines(0..12_000));
     old.consume("q", "a-done", 12_000);
     old.consume("q", "b-behind", 11_000);
-    let agent = AgentProcess::start(&[], "max_queue_size = '4MiB'");
+    let agent = AgentProcess::start(&[], "compress = false\nmax_queue_size = '4MiB'");
     succeeded(old.import(&agent, &[]));
     assert!(stored(&agent, "q").len() < 5000);
     assert_eq!(unread(&agent, "q", "b-behind"), long_lines(11_000..12_000));
@@ -139,7 +139,7 @@ fn a_full_queue_is_named_loses_nothing_and_goes_on_once_there_is_room() {
     let old = Installation::with(&long_lines(0..6000));
     old.consume("q", "a-done", 6000);
     old.consume("q", "b-behind", 10);
-    let mut agent = AgentProcess::start(&[], "max_queue_size = '3MiB'");
+    let mut agent = AgentProcess::start(&[], "compress = false\nmax_queue_size = '3MiB'");
     let mut import = old.spawn(&agent, &[]);
     wait_until("word of the full queue", || import_log(&agent).contains("raise max_queue_size"));
     fs::write(agent.path("agent.toml"), "").unwrap();

@@ -31,7 +31,8 @@ fn forget_the_import(agent: &mut AgentProcess, config: &str) {
 
 #[test]
 fn killed_again_and_again_it_stores_each_record_once() {
-    let (old, agent) = (Installation::with(&long_lines(0..8000)), agent());
+    let old = Installation::with(&long_lines(0..8000));
+    let agent = AgentProcess::start(&[], "compress = false");
     old.consume("q", "c", 7000);
     old.add_part("q", &long_lines(8000..16_000));
     let on_disk = || {
@@ -78,7 +79,7 @@ fn it_resumes_after_the_agent_has_forgotten_the_session() {
 
 #[test]
 fn it_does_not_guess_once_the_imported_records_are_deleted() {
-    let config = "max_queue_size = '256KiB'\nwhen_full = 'drop-oldest'";
+    let config = "compress = false\nmax_queue_size = '256KiB'\nwhen_full = 'drop-oldest'";
     let (old, mut agent) = (Installation::with(&lines(0..5)), AgentProcess::start(&[], config));
     succeeded(old.import(&agent, &[]));
     for _ in 0..4 {

@@ -41,7 +41,7 @@ fn meet(agent: &AgentProcess, relay: &Relay, args: &[&str]) -> String {
 /// Sends `count` records past the quirk, and lets `check` look at the relay.
 fn sending_meets(victim: Side, quirk: Quirk, count: usize, check: impl Fn(&Relay) + Sync) {
     on_both_transports(|transport| {
-        let agent = AgentProcess::start(&["--transport", transport], "");
+        let agent = AgentProcess::start(&["--transport", transport], "compress = false");
         fs::write(agent.path("input"), lines(count)).unwrap();
         let relay = Relay::start(&agent.address, victim, quirk);
         meet(&agent, &relay, &["send", "--transport", transport]);
@@ -52,7 +52,7 @@ fn sending_meets(victim: Side, quirk: Quirk, count: usize, check: impl Fn(&Relay
 
 fn reading_meets(victim: Side, quirk: Quirk, count: usize, check: impl Fn(&Relay) + Sync) {
     on_both_transports(|transport| {
-        let agent = AgentProcess::start(&["--transport", transport], "");
+        let agent = AgentProcess::start(&["--transport", transport], "compress = false");
         fs::write(agent.path("input"), "").unwrap();
         agent.run(&["send"], &lines(count));
         let relay = Relay::start(&agent.address, victim, quirk);

@@ -297,7 +297,8 @@ fn a_panic_in_one_call_leaves_the_others_working() {
 
 #[test]
 fn a_full_queue_holds_its_producers_without_reconnects_and_stops_nobody_else() {
-    let mut lab = Lab::with(|config| config.queue.max_size = 100_000);
+    let mut lab =
+        Lab::with(|config| (config.queue.max_size, config.queue.compress) = (100_000, false));
     let sender = lab.sender(version(1));
     while lab.try_now(sender.send(&[0; 10_000])).is_some() {}
     lab.pass(600 * SECOND);
@@ -320,7 +321,8 @@ fn a_full_queue_holds_its_producers_without_reconnects_and_stops_nobody_else() {
 
 #[test]
 fn deduplication_outlives_deleted_records_and_a_restart() {
-    let lab = &mut Lab::with(|config| config.queue.max_size = 50_000);
+    let lab =
+        &mut Lab::with(|config| (config.queue.max_size, config.queue.compress) = (50_000, false));
     Call::open(lab, hello("app", Some(1), &[1; 16])).0.store(lab, &[1, 2]);
     let queue = lab.queue("default");
     let mut consumer = lab.now(queue.consumer("c")).unwrap();

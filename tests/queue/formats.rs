@@ -40,6 +40,9 @@ fn start(pool: &LocalPool, clock: &ManualClock) -> MemoryAgent {
 fn format_1_opens_whole() {
     let (mut pool, clock) = (LocalPool::new(), ManualClock::default());
     let agent = fixture("format-1", &pool, &clock);
+    assert!(
+        agent.disk().files().iter().any(|path| path.extension().is_some_and(|it| it == "pack"))
+    );
     let records = agent.stored("default");
     let summary: Vec<_> = records
         .iter()
@@ -120,4 +123,33 @@ fn format_2_opens_whole() {
     clock.advance(Duration::from_secs(1));
     pool.run_until_stalled();
     assert_eq!(far.stored("default").len(), 5);
+}
+
+/// It has a pack that was merged and then trimmed, with two sessions, metadata and a loss report,
+/// and a last segment with a compressed batch.
+#[test]
+fn format_2_opens_whole_when_it_is_packed() {
+    let (pool, clock) = (LocalPool::new(), ManualClock::default());
+    let agent = fixture("format-2-packed", &pool, &clock);
+    let queue = now(agent.agent().queue(&Default::default())).unwrap();
+    let read = consume(&queue, "c");
+    let lines = |numbers: std::ops::Range<u32>| numbers.map(|number| format!("line {number:0100}"));
+    let expected =
+        lines(10..200).chain(["a\nb".into(), "Upstream 201-201".into()]).chain(lines(0..100));
+    assert_eq!(read, Vec::from_iter(expected));
+
+    let records = agent.stored("default");
+    let fields = |index: usize| {
+        let record = &records[index];
+        (
+            record.offset(),
+            record.session_id(),
+            record.seq_no(),
+            record.timestamp(),
+            Vec::from_iter(record.meta()),
+        )
+    };
+    assert_eq!(fields(0), (10, "p", 11, 1_700_000_000_000_000, vec![]));
+    assert_eq!(fields(190), (200, "s", 1, 42, vec![("k", "v"), ("host", "h")]));
+    assert_eq!(now(queue.append_as("p", 200, ["again"])).unwrap().duplicates, 1);
 }

@@ -79,7 +79,7 @@ fn the_limit_counts_packed_bytes_and_nothing_is_dropped_that_packing_can_save() 
         let bench =
             Bench::with(|config| (config.max_size, config.when_full) = (1 << 20, when_full));
         let (queue, lines) = (bench.open(), log_lines(25_000));
-        lines.chunks(500).for_each(|some| drop(now(queue.append(some)).unwrap()));
+        lines.chunks(500).for_each(|some| _ = now(queue.append(some)).unwrap());
         assert!(text_bytes(&lines) > 3 << 20 && queue.status().bytes <= 1 << 20);
         assert!(read_all(&queue) == lines);
     }
@@ -134,7 +134,7 @@ fn damage_to_a_pack_costs_one_block_and_is_an_exact_gap() {
     let pack = bench.files("pack").remove(0);
     let bytes = bench.disk.read(&pack).unwrap();
     let frames: Vec<_> = memchr::memmem::find_iter(&bytes, b"\xACKLN").collect();
-    assert_eq!(frames.len(), 5, "three blocks, the state and the index");
+    assert_eq!(frames.len(), 6, "three blocks, two frames of state and the index");
     for (frame, at) in
         frames.iter().enumerate().flat_map(|(index, at)| [(index, at + 9), (index, at + 60)])
     {

@@ -30,7 +30,7 @@ fn timed(bench: &Bench, lines: &[String]) -> Queue {
 #[test]
 fn any_query_equals_a_filter_over_all_entries_packed_or_not() {
     let (bench, mut random) =
-        (Bench::with(|it| it.max_size = 2 << 20), fastrand::Rng::with_seed(1));
+        (Bench::with(|it| it.max_size = 600_000), fastrand::Rng::with_seed(1));
     let (queue, lines) = (bench.open(), log_lines(6000));
     for (number, some) in (0..).zip(lines.chunks(100)) {
         let meta = [("_host", ["web-1", "web-2"][random.usize(..2)]), ("app", "shop")];

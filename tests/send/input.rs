@@ -126,7 +126,9 @@ fn the_daemon_sets_configuration_carries_a_pods_line_to_the_centre() {
 
 #[test]
 fn a_deleted_file_that_waits_for_room_outlives_a_reload() {
-    let bench = Bench::with_config("max_queue_size = '64KiB'\n[[input]]\nfiles = '*.txt'\n");
+    let bench = Bench::with_config(
+        "compress = false\nmax_queue_size = '64KiB'\n[[input]]\nfiles = '*.txt'\n",
+    );
     let text = numbered("line", 20_000);
     bench.write("a.txt", &text);
     wait_until("the file to be seen", || status(&bench)[0]["unsent_bytes"] != 0);

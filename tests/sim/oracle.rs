@@ -65,11 +65,12 @@ pub(crate) struct Expected {
 pub(crate) fn expected(source: Source, number: u64) -> Expected {
     let mut random = fastrand::Rng::with_seed(source << 32 | number);
     let mut payload = vec![0; 16 + (random.usize(..3000) >> random.u32(..8))];
+    random.fill(&mut payload);
     match random.u8(..40) {
         // Large and even enough to travel compressed.
         0 => payload.resize(9000, b'x'),
-        1..20 => payload.fill_with(|| random.choice(*b"ab\n").unwrap()),
-        _ => random.fill(&mut payload),
+        1..20 => payload[16..].fill(b'\n'),
+        _ => {}
     }
     payload[..16].copy_from_slice([source.to_le_bytes(), number.to_le_bytes()].as_flattened());
     let meta: [&[_]; 3] = [&[], &[("a", "1")], &[("a", "2"), ("b", "")]];

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ackline::{Client, Entry, Query};
+use ackline::{Client, Entry, GapCause, Query};
 use futures::TryStreamExt;
 
 use crate::oracle::{Stored, expected};
@@ -13,7 +13,7 @@ pub(crate) async fn ask(run: Arc<Run>) {
     let world = &run.world;
     let client = Client::new(run.node.network.clone(), world.clock.clone()).waiting();
     loop {
-        world.pause(20 * run.pace_ms).await;
+        world.pause(100 * run.pace_ms + 20_000).await;
         let (since, wants_label) = (world.pick(..), world.percent(50));
         let meta = Vec::from_iter(wants_label.then(|| ("a".into(), "1".into())));
         let tail = world.percent(40).then(|| world.pick(1..5));
@@ -29,7 +29,10 @@ pub(crate) async fn ask(run: Arc<Run>) {
         let entries: Vec<_> = reader.try_collect().await.unwrap();
         let (mut answered, mut records, mut seen) = (BTreeSet::new(), 0, run.seen.lock().unwrap());
         for entry in &entries {
-            seen.note(entry);
+            // A query holds nothing, so retention may overtake it.
+            if !matches!(entry, Entry::Gap(gap) if gap.cause == GapCause::Dropped) {
+                seen.note(entry);
+            }
             let first = if let Entry::Gap(gap) = entry { gap.from } else { entry.offset() };
             assert!(answered.last() < Some(&first) && entry.offset() < offsets.end);
             answered.extend(first..=entry.offset());

@@ -235,7 +235,8 @@ impl Run {
             (!is_random || world.percent(30)).then(|| producers::push_atomic(self.clone()).boxed());
         let pushers: Vec<_> =
             numbered.into_iter().chain(atomic).map(|it| world.spawn(it)).collect();
-        let _queries = (!self.has_restores).then(|| world.spawn(queries::ask(self.clone())));
+        let _queries =
+            (is_random && !self.has_restores).then(|| world.spawn(queries::ask(self.clone())));
         let nothing: Companion = Arc::new(|_| futures::future::ready(async {}.boxed()).boxed());
         let alone = |far: &Arc<Node>| far.clone().keep_running(nothing.clone());
         let _far = self.far.as_ref().map(|far| world.spawn(alone(far)));

@@ -4,7 +4,7 @@ const PATHS: [&str; 4] = ["/api/v1/orders", "/api/v1/users/me", "/static/app.js"
 const LEVELS: [&str; 4] = ["INFO", "INFO", "INFO", "WARN"];
 
 /// The same lines for the same seed, of about 140 bytes each.
-pub fn lines(seed: u64) -> impl Iterator<Item = String> {
+pub(crate) fn lines(seed: u64) -> impl Iterator<Item = String> {
     let (mut random, mut millis) = (fastrand::Rng::with_seed(seed), 0u64);
     std::iter::repeat_with(move || {
         millis += random.u64(..40);

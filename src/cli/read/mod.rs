@@ -37,6 +37,7 @@ use super::logging;
 use super::signals::{has_terminal, stop_signal};
 use crate::model::Name;
 use crate::queue::QueueError;
+use crate::runtime::Threads;
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -138,7 +139,7 @@ async fn read(args: &Args) -> anyhow::Result<u64> {
 }
 
 async fn subscribe(args: &Args) -> anyhow::Result<Subscription> {
-    let client = args.connect.client()?;
+    let client = args.connect.client()?.with_threads(Threads::default());
     let (client, timeout) =
         if args.follow { (client.waiting(), Duration::MAX) } else { (client, *args.timeout) };
     let timer = Timer(args.connect.stack.clock());

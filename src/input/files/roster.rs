@@ -1,6 +1,6 @@
 //! All the logs, and when to look at each. It keeps them up to date with the files, and stores them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -21,6 +21,8 @@ use crate::runtime::Clock;
 
 /// How many files that cannot be finished are named in a status.
 const MAX_WAITING: usize = 100;
+/// How many logs stay in memory once nothing is left of them.
+const MAX_RETIRED: usize = 10_000;
 
 /// A log's place in the roster. Those of the first scan are in the order of the arguments.
 pub(super) type Key = usize;
@@ -39,6 +41,10 @@ pub(super) struct Roster<'a> {
     keys: HashMap<PathBuf, Key>,
     /// The stored logs that are not tracked.
     dormant: HashMap<PathBuf, Log>,
+    /// Those of them that this process has tracked, oldest first.
+    retired: VecDeque<PathBuf>,
+    /// The size of `keys` and `owners` together at which they are next swept.
+    sweep_at: usize,
     /// The path of the log that each file was last seen to be of.
     owners: HashMap<FileId, PathBuf>,
     listings: Listings,
@@ -86,6 +92,8 @@ impl<'a> Roster<'a> {
             next_key: 0,
             keys,
             dormant,
+            retired: VecDeque::new(),
+            sweep_at: 0,
             owners,
             listings,
             new_arguments,
@@ -176,8 +184,26 @@ impl<'a> Roster<'a> {
                 self.dirty.insert(key);
             }
         }
+        self.sweep();
         self.scan_time = self.hub.clock.now() - began;
         Ok(Some(scan.absent))
+    }
+
+    /// Forgets the files that no log has any more, whenever their number has doubled.
+    fn sweep(&mut self) {
+        if self.keys.len() + self.owners.len() < self.sweep_at {
+            return;
+        }
+        let Self { keys, owners, logs, dormant, .. } = self;
+        let all = logs.values().map(|it| &it.log).chain(dormant.values());
+        let files: HashSet<_> = all.flat_map(|log| &log.generations).map(|it| it.stat.id).collect();
+        owners.retain(|id, _| files.contains(id));
+        keys.retain(|path, key| {
+            let has_it =
+                |log: &Log| log.path == *path || log.generations.iter().any(|it| it.place == *path);
+            logs.get(key).is_some_and(|it| has_it(&it.log))
+        });
+        self.sweep_at = 2 * (self.keys.len() + self.owners.len());
     }
 
     fn is_tracked(&self, path: &Path) -> bool {
@@ -265,8 +291,7 @@ impl<'a> Roster<'a> {
         Ok(fresh)
     }
 
-    /// A log has nothing to send. If nothing is left of it, it is no longer tracked, so that passing
-    /// names take no memory.
+    /// A log has nothing to send. If nothing is left of it, it is no longer tracked.
     pub(super) fn note_idle(&mut self, key: Key) {
         if let Some(tracked) = self.logs.get_mut(&key) {
             self.dirty.append(&mut tracked.heirs);
@@ -282,7 +307,11 @@ impl<'a> Roster<'a> {
             }
             self.keys.remove(&log.path);
             self.state.release(&log.path);
+            self.retired.push_back(log.path.clone());
             self.dormant.insert(log.path.clone(), log);
+            for path in self.retired.drain(..self.retired.len().saturating_sub(MAX_RETIRED)) {
+                self.dormant.remove(&path);
+            }
         }
     }
 

@@ -3,6 +3,7 @@
 //! Freeing space takes some first: a commit needs a new block on a copy-on-write file system, and
 //! the newest segment can go only once another has been started.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::fs::{BLOCK, Blocks, OpenMode};
@@ -29,10 +30,14 @@ impl Reserve {
         }
     }
 
-    /// Grows to `bytes` if the disk can spare twice that. After a failure, the next call goes on.
-    pub(crate) fn refill(&self, bytes: u64) {
+    /// Shrinks to `bytes`, or grows to that if the disk can spare twice as much. After a failure, the
+    /// next call goes on.
+    pub(crate) fn resize(&self, bytes: u64) {
         let (len, bytes) = (&mut *self.len.lock(), bytes.next_power_of_two());
         let free = || self.path.parent().map_or(0, |dir| self.storage.free_space(dir));
+        if *len > bytes && self.cut_to(bytes).is_ok() {
+            *len = bytes;
+        }
         if *len >= bytes || free() < 2 * bytes {
             return;
         }
@@ -67,19 +72,19 @@ impl Reserve {
     fn halve(&self) -> bool {
         let len = &mut *self.len.lock();
         let half = *len / 2 / BLOCK * BLOCK;
-        let cut = || {
-            self.storage.fs.open(&self.path, OpenMode::Write).and_then(|file| {
-                file.truncate(half)?;
-                // It only hurries the freeing, and may itself lack the space.
-                let _ = file.sync();
-                Ok(())
-            })
-        };
-        if *len == 0 || cut().is_err() {
+        if *len == 0 || self.cut_to(half).is_err() {
             return false;
         }
         tracing::warn!(path = ?self.path, bytes = *len - half, "the disk is full; giving up reserved space");
         *len = half;
         true
+    }
+
+    fn cut_to(&self, len: u64) -> io::Result<()> {
+        let file = self.storage.fs.open(&self.path, OpenMode::Write)?;
+        file.truncate(len)?;
+        // It only hurries the freeing, and may itself lack the space.
+        let _ = file.sync();
+        Ok(())
     }
 }

@@ -6,14 +6,12 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use futures::channel::oneshot;
-
 use super::fs::{DirEntry, FileSystem, OpenMode};
 use super::os::OsFileSystem;
 use crate::queue::QueueError;
 use crate::queue::error::Doing;
 use crate::queue::gate::Gate;
-use crate::runtime::{Clock, Job, Lock, Pool, Threads, Workers};
+use crate::runtime::{Clock, Job, Lock, Pool, Threads, Workers, run_or_block, unblock};
 
 /// For records between the network and the disk, in all queues together. A larger message gets
 /// in alone.
@@ -89,8 +87,7 @@ impl Storage {
     where
         F: FnOnce() -> Result<T, QueueError> + Send + 'static,
     {
-        let (done, result) = oneshot::channel();
-        self.run(Box::new(move || drop(done.send(work()))));
+        let result = unblock(&*self.workers, work);
         async { result.await.unwrap_or(Err(QueueError::Closed)) }
     }
 
@@ -103,11 +100,8 @@ impl Storage {
         self.workers.run_after(delay, job);
     }
 
-    /// When no thread can be started, blocking the caller is better than storing nothing.
     pub(crate) fn run(&self, job: Job) {
-        if let Err(job) = self.workers.try_run(job) {
-            job();
-        }
+        run_or_block(&*self.workers, job);
     }
 
     /// Makes a directory durably if need be, with the file `lock_name` in it. This blocks.

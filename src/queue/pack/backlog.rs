@@ -36,9 +36,16 @@ struct Window {
 
 impl Backlog {
     /// The oldest closed segment that is still to be packed.
-    pub(crate) fn first(&mut self, journal: &Journal) -> Option<Located> {
-        let shared = journal.shared();
-        let located = shared.config.compresses().then(|| shared.view.first_unpacked(self.next))?;
+    pub(crate) fn first(&mut self, journal: &mut Journal) -> Option<Located> {
+        if !journal.shared().config.compresses() {
+            return None;
+        }
+        // The next write would close it, and that may be waiting for the space.
+        if journal.left_in_segment() == 0 && journal.last_segment().index.bytes() >= MIN_TAIL_BYTES
+        {
+            journal.close_segment();
+        }
+        let located = journal.shared().view.first_unpacked(self.next);
         self.next = located.0.segment.name.number;
         (self.next < journal.last_segment().name.number).then_some(located)
     }

@@ -5,8 +5,8 @@ use crate::model::Record;
 use crate::queue::QueueError;
 use crate::runtime::Pool;
 use crate::wire::stored::Extent;
+use crate::wire::v1;
 use crate::wire::v1::piece::Piece;
-use crate::wire::{Pages, v1};
 
 const MAX_PATTERN_BYTES: usize = 16 << 10;
 const MAX_KEYS: usize = 64;
@@ -43,20 +43,48 @@ impl Filter {
         self.overlaps_times(extent.earliest, extent.latest)
     }
 
-    /// The piece's pages, unless a look at all its text at once rules them out.
-    pub(super) fn candidates(&self, piece: &Piece, pool: &Pool) -> Result<Pages, QueueError> {
-        let may_match = |text: &[u8]| self.grep.iter().all(|grep| grep.may_match_within(text));
-        Ok(piece.pages_if(pool, may_match)?)
+    /// Hands the records that it wants to `take`. A block's text is searched as a whole first, which
+    /// mostly spares decoding its records.
+    pub(super) fn select(
+        &self,
+        piece: &Piece,
+        pool: &Pool,
+        mut take: impl FnMut(Record),
+    ) -> Result<(), QueueError> {
+        let mut candidates = None;
+        let mut pages = piece.pages_if(pool, |text| {
+            candidates = self.grep.as_ref().and_then(|grep| grep.candidates(text));
+            candidates.as_ref().is_none_or(|found| !found.is_empty())
+        })?;
+        let mut candidates = candidates.as_deref();
+        while candidates != Some(&[])
+            && let Some(page) = pages.next_page()?
+        {
+            for (index, row) in page.rows.iter().enumerate() {
+                if let Some(rest) = &mut candidates {
+                    let within =
+                        rest.iter().take_while(|&&at| at <= row.payload.end as usize).count();
+                    *rest = &rest[within..];
+                    if within == 0 {
+                        continue;
+                    }
+                }
+                if self.overlaps_times(row.timestamp, row.timestamp) {
+                    let record = Record::new(page.clone(), index);
+                    // A loss report stands for records that might have matched.
+                    if self.matches(&record) || record.is_loss() {
+                        take(record);
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 
-    /// A loss report stands for records that might have matched.
     #[inline]
-    pub(super) fn wants(&self, record: &Record) -> bool {
-        let has = |label: &v1::Label| record.meta_value(&label.key) == Some(&label.value);
-        self.overlaps_times(record.timestamp(), record.timestamp())
-            && (record.is_loss()
-                || self.meta.iter().all(has)
-                    && self.grep.iter().all(|grep| grep.matches(record.payload())))
+    fn matches(&self, record: &Record) -> bool {
+        self.meta.iter().all(|label| record.meta_value(&label.key) == Some(&label.value))
+            && self.grep.iter().all(|grep| grep.matches(record.payload()))
     }
 
     fn overlaps_times(&self, earliest: u64, latest: u64) -> bool {

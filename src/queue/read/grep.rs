@@ -29,9 +29,22 @@ impl Grep {
         self.regex.is_match(payload)
     }
 
-    /// False if no payload matches. `text` has them all, each with a newline after it.
-    pub(super) fn may_match_within(&self, text: &[u8]) -> bool {
-        !self.survives_joining || self.regex.is_match(text)
+    /// `text` has whole payloads, each with a newline after it. Each one that matches has one of the
+    /// rising positions, within it or at its end. `None` if each must be tried.
+    pub(super) fn candidates(&self, text: &[u8]) -> Option<Vec<usize>> {
+        // With more, trying each is faster. It also bounds patterns that look far ahead.
+        const MAX_CANDIDATES: usize = 128;
+        let (mut found, mut from) = (self.survives_joining.then(Vec::new)?, 0);
+        while let Some(start) = self.regex.find_at(text, from).map(|found| found.start())
+            && let Some(rest_of_line) = memchr::memchr(b'\n', &text[start..])
+        {
+            if found.len() == MAX_CANDIDATES {
+                return None;
+            }
+            found.push(start);
+            from = start + rest_of_line + 1;
+        }
+        Some(found)
     }
 }
 
@@ -48,7 +61,7 @@ impl Grep {
         match *self {}
     }
 
-    pub(super) fn may_match_within(&self, _: &[u8]) -> bool {
+    pub(super) fn candidates(&self, _: &[u8]) -> Option<Vec<usize>> {
         match *self {}
     }
 }

@@ -72,12 +72,11 @@ impl Scan {
         end: u64,
         mut take: impl FnMut(Record),
     ) -> Result<(), QueueError> {
-        let pages = self.filter.candidates(piece, &self.shared.storage.pool)?;
-        Ok(pages.for_each(|record| {
-            if record.offset() < end && self.filter.wants(&record) {
+        self.filter.select(piece, &self.shared.storage.pool, |record| {
+            if record.offset() < end {
                 take(record);
             }
-        })?)
+        })
     }
 
     fn flush(&self, records: &mut Vec<Record>, found: &mut Step) {
