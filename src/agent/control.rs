@@ -70,7 +70,10 @@ async fn execute(
             Ok(v1::ControlResponse::default())
         }
         Some(Command::Seek(seek)) => {
-            let to = match seek.to.ok_or_else(|| Status::invalid("the seek names no place"))? {
+            let to = match seek
+                .to
+                .ok_or_else(|| Status::invalid("the seek names no place that this release knows"))?
+            {
                 To::Start(_) => SeekTo::Start,
                 To::End(_) => SeekTo::End,
                 To::Offset(offset) => SeekTo::Offset(offset),

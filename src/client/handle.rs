@@ -1,6 +1,7 @@
 //! The handle from which remote readers and consumers are opened.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -130,9 +131,23 @@ impl Client {
         request.credential = endpoint.secret.expose().to_owned();
         let compresses = HAS_ZSTD && !endpoint.transport.is_local();
         request.set_encoding(if compresses { v1::Encoding::Compact } else { v1::Encoding::Blocks });
-        let is_passing =
-            |error: &ReadError| self.waits && (error.is_transient() || is_missing(error));
-        let call = endpoint.retry(is_passing, || stream::open(endpoint, &request)).await?;
+        let was_missing = AtomicBool::new(false);
+        let is_passing = |error: &ReadError| {
+            was_missing.fetch_or(is_missing(error), Relaxed);
+            self.waits && (error.is_transient() || is_missing(error))
+        };
+        // All that is in a queue that had to be waited for is new, so none of it is before the tail.
+        let present = || {
+            let mut request = request.clone();
+            request
+                .filter
+                .iter_mut()
+                .for_each(|it| _ = it.tail.take_if(|_| was_missing.load(Relaxed)));
+            request
+        };
+        let call =
+            endpoint.retry(is_passing, || async { stream::open(endpoint, &present()).await });
+        let (call, request) = (call.await?, present());
         let (opened, first) = (call.opened, call.first.clone());
         *progress.lock() = Progress { committed: opened.start, seen: first.end };
         let mut pieces = stream::follow(endpoint.clone(), request, call, progress, breaks);

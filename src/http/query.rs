@@ -46,10 +46,10 @@ pub(super) async fn query(
     let max_messages = parameters.take_max_messages(whole_tail as usize)?;
     parameters.refuse_others()?;
 
-    let reader = api.agent.queue(&name).await?.query(query).await?;
+    let queue = api.agent.queue(&name).await?;
     let client_left = hang_up.heard().then(|()| sleep_for(&TokioClock, HANG_UP_PATIENCE));
     let stop = unless(api.agent.stopping(), client_left).map(drop);
-    Ok((JSON, api.replies.page(reader, max_messages, stop).await?).into_response())
+    Ok((JSON, api.replies.page(&queue, query, max_messages, stop).await?).into_response())
 }
 
 /// Splits `KEY=VALUE` at its first `=`.

@@ -13,8 +13,8 @@ use super::budget::{Budget, Grant, shrink};
 use super::error::ApiError;
 use super::json::write_message;
 use super::request::aside;
-use crate::model::Entry;
-use crate::queue::{Queue, Reader};
+use crate::model::{Entry, Query};
+use crate::queue::{Queue, QueueError, Reader};
 use crate::runtime::park::wait;
 use crate::runtime::{Buffer, Lock, Pool, unless};
 
@@ -127,16 +127,20 @@ impl Replies {
         }
     }
 
-    /// The entries that `reader` gives until it ends, the page is full or `stop` resolves.
+    /// The entries that `query` finds until the queue ends, the page is full or `stop` resolves.
     pub(super) async fn page(
         &self,
-        mut reader: Reader,
+        queue: &Queue,
+        query: Query,
         max_messages: usize,
         stop: impl Future<Output = ()>,
     ) -> Result<Bytes, ApiError> {
         let (_turn, mut stop, mut limit) = (self.queries.take(1).await?, pin!(stop), REPLY_BYTES);
         let mut body = Body { bytes: Buffer::default(), memory: self.budget.take(limit).await? };
-        let mut left_out = None;
+        let (mut reader, mut left_out) = (queue.query(query).await?, None);
+        if reader.position() > reader.end_at_open() {
+            return Err(QueueError::PastTheEnd { end: reader.end_at_open() }.into());
+        }
         for count in 0..max_messages {
             let Some(entry) = unless(&mut stop, reader.next()).await.flatten().transpose()? else {
                 break;

@@ -1,7 +1,7 @@
 //! A question to a queue.
 
-/// Which records to read. A record must meet every part. A gap is left out only if it is known to
-/// lie outside the times. Name the parts that you need, then `..Default::default()`.
+/// Which records to read. A record must meet every part. Gaps are chosen by the times alone: those of
+/// the missing records if they are known, and for a loss upstream that of its report. Name the parts that you need, then `..Default::default()`.
 ///
 /// ```
 /// # use futures::{TryStreamExt, executor::block_on};

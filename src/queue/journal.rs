@@ -8,6 +8,7 @@ use std::time::Instant;
 use super::QueueError;
 use super::config::MAX_SEGMENT_BYTES;
 use super::consumers::file;
+use super::consumers::times::CommitTimes;
 use super::disk::fs::BLOCK;
 use super::log::frame::Body;
 use super::log::ledger::{self, Mark, ProducerKey};
@@ -37,6 +38,7 @@ pub(super) struct Journal {
     marks: Marks,
     /// Consumers that the log does not yet know to exist (`true`) or to be deleted.
     unlogged: BTreeMap<Name, bool>,
+    commit_times: CommitTimes,
     /// The newest segment with a whole snapshot. Only the segments before it may be deleted.
     snapshot_in: u64,
     snapshot_bytes: u64,
@@ -62,13 +64,14 @@ struct Uptime {
 
 impl Journal {
     pub(super) fn open(shared: Arc<Shared>, end: LogEnd) -> Self {
-        let LogEnd { log, marks, unlogged, snapshot_in, uptime_ms, is_unsealed } = end;
+        let LogEnd { log, marks, unlogged, snapshot_in, uptime_ms, committed, is_unsealed } = end;
         let opened = shared.storage.clock.now();
         let mut journal = Self {
             shared,
             log,
             marks,
             unlogged,
+            commit_times: CommitTimes::replay(committed),
             snapshot_in,
             snapshot_bytes: 0,
             spare: 0,
@@ -139,6 +142,20 @@ impl Journal {
     /// The next write records that the consumer exists, or is deleted.
     pub(super) fn note_consumer(&mut self, name: Name, exists: bool) {
         self.unlogged.insert(name, exists);
+    }
+
+    /// Logs where the consumers stand, if that is news. Returns the offset below which all was
+    /// committed by the time `then`.
+    pub(super) fn committed_by(&mut self, then: Option<u64>) -> u64 {
+        let (at, position) =
+            (self.shared.storage.clock.unix_micros(), self.shared.cursors.committed_by_all());
+        if self.commit_times.note(stored::Committed { at, position }) {
+            let committed = vec![stored::Committed { at, position }];
+            // A failure is noted, and the next snapshot has the time too.
+            let _ =
+                self.write(vec![Body::State(stored::State { committed, ..Default::default() })]);
+        }
+        then.map_or(0, |then| self.commit_times.position_at(then))
     }
 
     /// Writes and syncs the frames, and only then adopts the producers' new marks.
@@ -232,8 +249,12 @@ impl Journal {
     fn roll(&mut self, forgotten: &BTreeSet<ProducerKey>) -> Result<(), QueueError> {
         let consumers =
             self.shared.cursors.all().iter().map(|cursor| cursor.name().to_string()).collect();
-        let first =
-            stored::State { consumers, eras: self.shared.eras.stored(), ..Default::default() };
+        let first = stored::State {
+            consumers,
+            eras: self.shared.eras.stored(),
+            committed: self.commit_times.stored(),
+            ..Default::default()
+        };
         let mark_bytes =
             (self.shared.config.segment_size() / SNAPSHOT_SHARE).min(MAX_SNAPSHOT_MARK_BYTES);
         let uptime_ms = self.uptime_ms();

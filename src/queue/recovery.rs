@@ -28,6 +28,7 @@ use super::producers::marks::Marks;
 use super::{Finding, QueueError, Storage};
 use crate::model::Name;
 use crate::runtime::random_u64;
+use crate::wire::stored;
 
 pub(super) struct Recovered {
     pub(super) end: LogEnd,
@@ -49,6 +50,7 @@ pub(super) struct LogEnd {
     /// The number of the latest segment with a whole snapshot.
     pub(super) snapshot_in: u64,
     pub(super) uptime_ms: u64,
+    pub(super) committed: Vec<stored::Committed>,
     /// Whether the log needs one more frame, to seal the last write or to record an offset.
     pub(super) is_unsealed: bool,
 }
@@ -108,9 +110,9 @@ pub(super) fn recover(storage: &Storage, dir: &Path) -> Result<Recovered, QueueE
     (last.len, last.file_len) = (log.len, log.file_len);
     segments.push_back(last);
     let is_unsealed = !tail.ends_sealed || next_offset > tail.end_offset;
-    let (Ledger { consumers: unlogged, eras, .. }, damaged_ranges) =
+    let (Ledger { consumers: unlogged, eras, committed, .. }, damaged_ranges) =
         (ledger, tail.holes.len() as u64);
-    let end = LogEnd { log, marks, unlogged, snapshot_in, uptime_ms, is_unsealed };
+    let end = LogEnd { log, marks, unlogged, snapshot_in, uptime_ms, committed, is_unsealed };
     Ok(Recovered { end, segments, eras, reserve, cursors, damaged_ranges, leftovers })
 }
 

@@ -8,6 +8,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use super::journal::Journal;
+use super::log::segment::Kind;
 use super::pack::backlog::Backlog;
 use super::pack::write::{self, NewPack, Refusal};
 use super::retention::expiry::{Expiry, find_aged};
@@ -56,6 +57,7 @@ impl Upkeep {
     pub(super) fn is_packing(&mut self, journal: &mut Journal) -> bool {
         self.retry_at.is_none()
             && journal.failure().is_none()
+            && upgrade(journal)
             && self.backlog.first(journal).is_some()
     }
 
@@ -69,7 +71,11 @@ impl Upkeep {
         let busy_until = self.backlog.busy_until(journal, now);
         retention.delete_below(journal, self.expiry.floor(&self.shared));
         // A stalled writer starts a round every second.
-        if self.is_running || journal.failure().is_some() || retention.has_garbage() {
+        if self.is_running
+            || journal.failure().is_some()
+            || retention.has_garbage()
+            || !upgrade(journal)
+        {
             self.turn = None;
             return None;
         }
@@ -126,7 +132,7 @@ impl Upkeep {
         if self.wait_until(Some(self.expiry.next_check(&self.shared, now)?), now) {
             return None;
         }
-        let (time, shared) = (self.expiry.check(&self.shared, now), self.shared.clone());
+        let (time, shared) = (self.expiry.check(journal, now), self.shared.clone());
         self.wait_until(self.expiry.next_check(&shared, now), now);
         self.is_trim_due = true;
         retention.delete_below(journal, self.expiry.floor(&shared));
@@ -209,6 +215,11 @@ impl Upkeep {
     fn warn(&self, error: &QueueError) {
         tracing::warn!(queue = ?self.shared.dir, %error, "cannot pack or expire records for now");
     }
+}
+
+/// Release 0.1.0 would overlook packs. A segment of the present format keeps it out.
+fn upgrade(journal: &mut Journal) -> bool {
+    journal.last_segment().name.kind != Kind::OldLog || journal.close_segment()
 }
 
 /// The chore gives up its turn when it ends.

@@ -57,6 +57,8 @@ fn a_consumer_takes_a_time_to_move_to_and_no_filter() {
     agent.run(&["read", "--consumer", "c"], "");
     agent.run(&["consumer", "seek", "c", "2020-01-01T14:04:00Z"], "");
     assert_eq!(agent.run(&["read", "--consumer", "c"], ""), "fine\n");
+    let mut in_no_zone = agent.command(&["read", "--since", "14:02"]);
+    assert!(failed(run(in_no_zone.env("TZ", "Europe/Berln"), b"")).contains("no known time zone"));
     for (flags, cause) in [
         (&["--consumer", "c", "--tail", "1"][..], "cannot be used with"),
         (&["--since", "soon"], "such as 15m"),

@@ -36,7 +36,9 @@ fn each_parameter_narrows_the_answer_and_none_leaves_a_trace() {
         assert_eq!(texts(&server.get(&format!("q/messages?{query}")).messages()), found, "{query}");
     }
     assert!(server.queue().status().consumers.is_empty());
-    for query in ["sinse=1h", "grep=(", "where=a", "since=soon", "tail=-1", "grep=a&grep=b"] {
+    for query in
+        ["sinse=1h", "from=6", "grep=(", "where=a", "since=soon", "tail=-1", "grep=a&grep=b"]
+    {
         server.get(&format!("q/messages?{query}")).error(400);
     }
 }

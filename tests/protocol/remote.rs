@@ -175,3 +175,16 @@ fn a_stream_commits_through_a_change_of_password_for_as_long_as_it_is_open() {
     assert_eq!(code(lab.now(committer.commit_through(1))), Some(Code::Unauthenticated));
     assert_eq!(lab.queue("q").status().consumers[0].position, 1);
 }
+
+#[test]
+fn a_tail_leaves_out_nothing_of_a_queue_that_it_has_waited_for() {
+    let mut lab = Lab::new();
+    let query = ackline::Query { tail: Some(1), follow: true, ..Default::default() };
+    let client = lab.client().waiting();
+    let mut opening = Box::pin(client.query("default", query));
+    assert!(lab.try_now(&mut opening).is_none());
+    let queue = lab.queue("default");
+    lab.now(queue.append(["a", "b"])).unwrap();
+    let mut reader = lab.finish(opening).unwrap();
+    assert_eq!(lab.now(reader.try_next()).unwrap().unwrap().offset(), 0);
+}

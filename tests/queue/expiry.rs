@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ackline::queue::SeekTo;
+use ackline::queue::{Finding, SeekTo};
 use ackline::{Clock, NewRecord};
 
 use crate::bench::{Bench, append, commit_through, consume, log_lines, now, read_all};
@@ -89,9 +89,40 @@ fn committed_records_go_an_hour_after_the_last_consumer_has_them() {
 
     // The hour goes on while the queue is closed.
     assert_eq!(consume(&queue, "slow"), ["b", "c"]);
+    pass(&bench, HOUR / 60);
     now(queue.close()).unwrap();
     pass(&bench, HOUR);
     assert!(read_all(&bench.open()).is_empty());
+}
+
+#[test]
+fn restarts_neither_hurry_nor_delay_the_end_of_committed_records() {
+    let bench = Bench::with(|config| config.keep_committed = Some(HOUR));
+    let mut queue = bench.open();
+    drop(now(queue.consumer("c")).unwrap());
+    for step in 0..8u64 {
+        now(queue.append(log_lines(100))).unwrap();
+        now(queue.seek_consumer(&"c".parse().unwrap(), SeekTo::End)).unwrap();
+        pass(&bench, HOUR * 2 / 5);
+        queue = bench.open();
+        assert_eq!(queue.status().first_offset, 100 * step.saturating_sub(1));
+    }
+}
+
+#[test]
+fn damage_stays_a_gap_and_a_finding_when_its_segment_is_cut_for_age() {
+    let mut bench = Bench::with(|config| config.compress = false);
+    let queue = bench.open();
+    append(&queue, &["<old>"]);
+    pass(&bench, 2 * HOUR);
+    ["<a>", "<b>", "<c>"].into_iter().for_each(|text| append(&queue, &[text]));
+    let (segment, at) = bench.locate("<b>");
+    bench.disk.edit(&segment, |bytes| bytes[at] = 0);
+    bench.config.max_age = Some(HOUR);
+    assert_eq!(read_all(&bench.open()), ["<a>", "Damaged 2-2", "<c>"]);
+    assert!(
+        matches!(&bench.verify()[..], [Finding::Damaged { offsets, .. }] if *offsets == (2..3))
+    );
 }
 
 #[test]

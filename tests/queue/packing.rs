@@ -88,7 +88,7 @@ fn the_limit_counts_packed_bytes_and_nothing_is_dropped_that_packing_can_save() 
 #[test]
 fn random_bytes_stay_as_they_are() {
     let (bench, mut random) = (Bench::new(0), fastrand::Rng::with_seed(1));
-    let records = (0..10_000).map(|_| Vec::from_iter((0..256).map(|_| random.u8(..))));
+    let records = (0..25_000).map(|_| Vec::from_iter((0..256).map(|_| random.u8(..))));
     let queue = bench.open();
     now(queue.append(&Vec::from_iter(records))).unwrap();
     bench.pass_seconds(60);
@@ -97,6 +97,17 @@ fn random_bytes_stay_as_they_are() {
         (0, 0, 2)
     );
     assert_eq!(bench.clock.until_next_timer(), None);
+}
+
+#[test]
+fn a_trickle_of_random_bytes_leaves_few_files() {
+    let (bench, mut random) = (Bench::new(0), fastrand::Rng::with_seed(1));
+    let queue = bench.open();
+    for _ in 0..40 {
+        now(queue.append([Vec::from_iter((0..50_000).map(|_| random.u8(..)))])).unwrap();
+        bench.pass_seconds(40);
+    }
+    assert!(bench.disk.files().len() < 8, "{:?}", bench.disk.files());
 }
 
 #[test]

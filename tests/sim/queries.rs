@@ -34,7 +34,7 @@ pub(crate) async fn ask(run: Arc<Run>) {
                 seen.note(entry);
             }
             let first = if let Entry::Gap(gap) = entry { gap.from } else { entry.offset() };
-            assert!(answered.last() < Some(&first) && entry.offset() < offsets.end);
+            assert!(answered.last() < Some(&first) && first < offsets.end);
             answered.extend(first..=entry.offset());
             if let Entry::Record(_) = entry {
                 assert!(is_match(&seen.stored[&first]), "{entry:?} does not match");

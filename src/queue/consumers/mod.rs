@@ -5,3 +5,4 @@ pub(super) mod cursors;
 pub(super) mod file;
 pub(super) mod slot;
 pub(super) mod stream;
+pub(super) mod times;

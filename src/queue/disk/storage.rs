@@ -19,6 +19,9 @@ pub(crate) const MEMORY_BUDGET: u64 = 12 << 20;
 /// For messages that arrive slowly, which would otherwise keep the fast ones waiting.
 const SLOW_MEMORY_BUDGET: u64 = 48 << 20;
 
+/// How many threads prepare queries at once, so that they never take all from the writers.
+const MAX_PLANNERS: u64 = 4;
+
 /// Regular files to lock, because a lock on a directory does not reach another host through NFS.
 pub(crate) const AGENT_LOCK: &str = ".agent.lock";
 pub(crate) const QUEUE_LOCK: &str = ".lock";
@@ -49,6 +52,7 @@ pub struct Storage {
     pub(crate) pool: Pool,
     /// One queue packs at a time, which bounds the memory and the cores that packing takes.
     pub(crate) packing: Arc<Gate>,
+    planning: Arc<Gate>,
     /// The bytes of records that all its queues have stored, before compression.
     pub(crate) ingested: Arc<AtomicU64>,
     queues: Arc<Lock<Vec<Weak<dyn Neighbour>>>>,
@@ -74,6 +78,7 @@ impl Storage {
             slow_memory: Gate::new(SLOW_MEMORY_BUDGET),
             pool: Pool::default(),
             packing: Gate::new(1),
+            planning: Gate::new(MAX_PLANNERS),
             ingested: Arc::default(),
             queues: Arc::default(),
         }
@@ -89,6 +94,15 @@ impl Storage {
     {
         let result = unblock(&*self.workers, work);
         async { result.await.unwrap_or(Err(QueueError::Closed)) }
+    }
+
+    /// As `unblock`, for the preparation of a query. It waits for its turn.
+    pub(crate) async fn plan<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T, QueueError> + Send + 'static,
+    ) -> Result<T, QueueError> {
+        let turn = self.planning.request(1).granted().await;
+        self.unblock(move || work().inspect(|_| drop(turn))).await
     }
 
     /// The disk's free bytes. If that is unknown, only a failed write shows a full disk. It blocks.

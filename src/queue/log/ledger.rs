@@ -42,6 +42,8 @@ pub(crate) struct Ledger {
     pub(crate) consumers: BTreeMap<Name, bool>,
     /// Each era's id, by its first offset.
     pub(crate) eras: BTreeMap<u64, u64>,
+    /// Only what the last segment says of this counts.
+    pub(crate) committed: Vec<stored::Committed>,
 }
 
 impl TokenHash {
@@ -84,6 +86,7 @@ impl Ledger {
 
     pub(crate) fn apply(&mut self, state: stored::State) {
         state.marks.into_iter().for_each(|mark| self.apply_mark(mark));
+        self.committed.extend(state.committed);
         self.eras.extend(state.eras.iter().map(|era| (era.first_offset, era.id)));
         for (names, exist) in [(state.consumers, true), (state.deleted_consumers, false)] {
             self.consumers.extend(names.iter().flat_map(Name::new).map(|name| (name, exist)));
@@ -95,7 +98,7 @@ impl Ledger {
         earlier.marks.append(&mut self.marks);
         earlier.consumers.append(&mut self.consumers);
         earlier.eras.append(&mut self.eras);
-        *self = earlier;
+        *self = Self { committed: std::mem::take(&mut self.committed), ..earlier };
     }
 
     /// Frames that say all that it says. They count as a snapshot only if it `is_whole`.

@@ -99,7 +99,9 @@ impl Survey {
         while let Some(header) = scanner.next_header(synced).doing("read", path)? {
             let Some(body) = scanner.body(synced, &header).doing("read", path)? else { continue };
             let stamp = header.stamp;
-            if stamp.position > survey.end {
+            // A pack that was cut for its age has no bytes where its source was damaged.
+            let is_jump = segment.name.is_pack() && stamp.first_offset > survey.end_offset;
+            if stamp.position > survey.end || is_jump {
                 let offsets = survey.end_offset..stamp.first_offset;
                 survey.holes.push(Hole { bytes: survey.end..stamp.position, offsets });
             }

@@ -22,8 +22,9 @@ use crate::wire::Malformed;
 
 /// Blocks are written, and synced, this many bytes at a time.
 const WRITE_BYTES: usize = 1 << 20;
-/// Records that shrink by less than a tenth stay as they are. That is judged from this size on.
-const TRIAL_BYTES: u64 = 32 << 10;
+/// Records that shrink by less than a tenth stay as they are. That is judged from this size on, so
+/// that a trickle of them is still merged into few files.
+const TRIAL_BYTES: u64 = 4 << 20;
 /// A pack this small is always merged into the next.
 const SMALL_PACK_BYTES: u64 = 256 << 10;
 
@@ -231,7 +232,9 @@ impl Packer<'_> {
         self.write()?;
         let Log { segment, len, file_len, .. } = &self.log;
         let copy = Survey::of(&self.shared.storage, segment, *file_len)?;
-        if !copy.holes.is_empty() || (copy.end, copy.records) != (*len, self.records) {
+        if copy.holes.iter().any(|hole| !hole.bytes.is_empty())
+            || (copy.end, copy.records) != (*len, self.records)
+        {
             let cause = io::Error::other("the disk gives other bytes than were written");
             Err(cause).doing("read back", &segment.path)?;
         }

@@ -12,6 +12,7 @@ use super::walk::Walk;
 use crate::queue::consumers::cursor::Hold;
 use crate::queue::{Condition, Permit, QueueError};
 use crate::runtime::Buffer;
+use crate::wire::v1::piece::Piece;
 use crate::wire::v1::{self, Encoding};
 
 pub(crate) type PieceStream = BoxStream<'static, Result<Fetched, QueueError>>;
@@ -145,6 +146,10 @@ impl Fetcher {
         let step = self.walk.step(unlimited.or(self.large_frame).unwrap_or(USUAL_FRAME_BYTES))?;
         (self.bytes, self.large_frame) = (step.bytes, step.large_frame);
         self.pieces = serve(&self.walk.shared, step, self.encoding)?;
+        if self.encoding == Encoding::Plain {
+            let served = self.pieces.iter().filter_map(|it| it.piece.as_ref());
+            self.bytes = self.bytes.max(served.map(Piece::unpacked_len).sum());
+        }
         Ok(())
     }
 }

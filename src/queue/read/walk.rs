@@ -33,6 +33,7 @@ pub(crate) struct Step {
     pub(crate) pieces: Vec<Piece>,
     /// What they take in memory once they are decompressed.
     pub(super) bytes: u64,
+    has_block: bool,
     /// How many of their records are loss reports.
     pub(super) losses: u64,
     /// The size of the next frame, if the step has ended because that is too large.
@@ -67,7 +68,10 @@ impl Walk {
     }
 
     fn wants_more(&self, step: &Step) -> bool {
-        step.bytes < FETCH_BYTES && self.position < self.stop && step.large_frame.is_none()
+        step.bytes < FETCH_BYTES
+            && !step.has_block
+            && self.position < self.stop
+            && step.large_frame.is_none()
     }
 
     fn read(
@@ -140,6 +144,8 @@ impl Walk {
             return Err(QueueError::NeedsZstd(self.shared.dir.clone()));
         }
         self.position = header.end_offset();
+        // A block can be far larger as plain batches, so it ends the step.
+        step.has_block = matches!(piece, Piece::Block(_));
         step.push(piece);
         Ok(())
     }

@@ -1,10 +1,10 @@
 //! Which offsets `max_age` and `keep_committed` want deleted. Both go by the wall clock.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::queue::QueueError;
+use crate::queue::journal::Journal;
 use crate::queue::log::extents::extents;
 use crate::queue::read::walk::Walk;
 use crate::queue::shared::Shared;
@@ -19,8 +19,7 @@ pub(crate) struct Expiry {
     next_check: Option<Instant>,
     /// The records below this are older than `max_age`.
     pub(crate) aged_below: u64,
-    /// Oldest first: a time, and the offset below which all was committed by then.
-    commits: VecDeque<(u64, u64)>,
+    /// Those below this have been committed for `keep_committed`.
     committed_below: u64,
 }
 
@@ -32,23 +31,14 @@ impl Expiry {
     }
 
     /// Looks at the consumers. Returns the time that `aged_below` is to be found for, if any.
-    pub(crate) fn check(&mut self, shared: &Shared, now: Instant) -> Option<u64> {
-        let is_first = self.next_check.replace(after(now, interval(shared)?)).is_none();
-        let micros = shared.storage.clock.unix_micros();
-        let before = |age: Duration| micros.checked_sub(age.as_micros().try_into().ok()?);
+    pub(crate) fn check(&mut self, journal: &mut Journal, now: Instant) -> Option<u64> {
+        let shared = journal.shared().clone();
+        self.next_check = Some(after(now, interval(&shared)?));
+        let before = |age: Duration| {
+            shared.storage.clock.unix_micros().checked_sub(age.as_micros().try_into().ok()?)
+        };
         if let Some(kept) = shared.config.keep_committed {
-            let cursors = shared.cursors.all().into_iter();
-            let last_commit = cursors.map(|cursor| cursor.slot().committed_at_micros).max();
-            // Nothing else is known of the time before this start.
-            let at =
-                last_commit.filter(|&at| is_first && at > 0).map_or(micros, |at| at.min(micros));
-            self.note_commits(at, shared.cursors.committed_by_all());
-            while let Some(&(at, position)) = self.commits.front()
-                && Some(at) <= before(kept)
-            {
-                self.committed_below = position;
-                self.commits.pop_front();
-            }
+            self.committed_below = journal.committed_by(before(kept));
         }
         before(shared.config.max_age?)
     }
@@ -60,15 +50,6 @@ impl Expiry {
                 self.committed_below.min(shared.cursors.committed_by_all()).max(self.aged_below)
             }
             false => self.aged_below,
-        }
-    }
-
-    fn note_commits(&mut self, at: u64, position: u64) {
-        self.committed_below = self.committed_below.min(position);
-        // After a seek back, the time of the records above it starts anew.
-        self.commits.iter_mut().for_each(|(_, earlier)| *earlier = position.min(*earlier));
-        if self.commits.back().map_or(self.committed_below, |last| last.1) < position {
-            self.commits.push_back((at, position));
         }
     }
 }

@@ -97,10 +97,11 @@ impl Retention {
     /// Counts and logs those of the deleted `offsets` that a consumer had not committed.
     pub(crate) fn note_dropped(&self, offsets: Range<u64>, reason: &str) {
         let Shared { cursors, dir, counters, .. } = &*self.shared;
-        let uncommitted = offsets.end.saturating_sub(cursors.committed_by_all().max(offsets.start));
+        let first_offset = cursors.committed_by_all().max(offsets.start);
+        let uncommitted = offsets.end.saturating_sub(first_offset);
         // Without consumers, expiry is the ordinary end of every record.
         if uncommitted > 0 && (reason != EXPIRED || !cursors.all().is_empty()) {
-            let (first_offset, last_offset) = (offsets.start, offsets.end - 1);
+            let last_offset = offsets.end - 1;
             tracing::warn!(queue = ?dir, first_offset, last_offset, "{reason}");
             counters.lock().dropped += uncommitted;
         }
