@@ -30,4 +30,4 @@ pub use threads::Threads;
 pub(crate) use wait::yield_now;
 pub(crate) use wait::{Alarm, sleep_for, timeout, unless};
 pub use workers::Workers;
-pub(crate) use workers::{Job, run_or_block, unblock};
+pub(crate) use workers::{Job, give_way, run_or_block, unblock};

@@ -22,6 +22,12 @@ pub trait Workers: Send + Sync + 'static {
     fn run_after(&self, delay: Duration, job: Job);
 }
 
+/// Long work calls this between its steps. A thread with an ack to give would otherwise wait out
+/// the scheduler's time slice, which is ten times as long as the ack takes.
+pub(crate) fn give_way() {
+    std::thread::yield_now();
+}
+
 /// When no thread can be started, blocking the caller is better than doing nothing.
 pub(crate) fn run_or_block(workers: &dyn Workers, job: Job) {
     if let Err(job) = workers.try_run(job) {

@@ -11,15 +11,18 @@ pub(crate) const HAS_ZSTD: bool = cfg!(feature = "zstd");
 pub(super) const MIN_COMPRESSED_BYTES: usize = 8 << 10;
 /// The largest record, with room for its session's metadata and for the records before it.
 pub(crate) const MAX_UNPACKED_BYTES: usize = MAX_MESSAGE_BYTES + (1 << 20);
-const SAMPLE_BYTES: usize = 4 << 10;
+/// Fewer bytes than this are not worth starting the compressor for.
+const MIN_FRAME_BYTES: usize = 256;
+const SAMPLES: usize = 8;
+const SAMPLE_BYTES: usize = MIN_COMPRESSED_BYTES / SAMPLES;
 const CORRUPT: Malformed = Malformed("the compressed bytes are corrupt, or not of the stated size");
 
-/// Whether a sample from the middle shrinks by a third. It costs a hundredth of compressing a full
+/// Whether samples from all its parts shrink by a third. It costs a hundredth of compressing a full
 /// batch, so that random bytes keep their speed.
 pub(super) fn looks_compressible(bytes: &[u8]) -> bool {
-    let start = bytes.len().saturating_sub(SAMPLE_BYTES) / 2;
-    let sample = &bytes[start..bytes.len().min(start + SAMPLE_BYTES)];
-    codec::compress(sample).is_some_and(|packed| packed.len() * 3 <= sample.len() * 2)
+    let parts = bytes.chunks(bytes.len().div_ceil(SAMPLES).max(1));
+    let sample = Vec::from_iter(parts.map(|part| &part[..part.len().min(SAMPLE_BYTES)])).concat();
+    codec::compress(&sample).is_some_and(|packed| packed.len() * 3 <= sample.len() * 2)
 }
 
 impl Compressed {
@@ -29,7 +32,8 @@ impl Compressed {
 
     /// The bytes stay as they are if that is shorter.
     pub(super) fn new(bytes: Bytes) -> Self {
-        match codec::compress(&bytes).filter(|packed| packed.len() < bytes.len()) {
+        let packed = if bytes.len() < MIN_FRAME_BYTES { None } else { codec::compress(&bytes) };
+        match packed.filter(|packed| packed.len() < bytes.len()) {
             Some(mut packed) => {
                 packed.shrink_to_fit();
                 Self { len: bytes.len() as u32, data: packed.into() }

@@ -83,6 +83,16 @@ fn lines_that_came_one_at_a_time_are_read_in_a_fifth_of_their_size() {
 }
 
 #[test]
+fn a_batch_is_compressed_whichever_part_of_it_is_random() {
+    let (mut random, (lines, _)) = (fastrand::Rng::with_seed(1), backlog());
+    for at in (0..1000).step_by(125) {
+        let mut lines = lines[..1000].to_vec();
+        lines.insert(at, (0..8000).map(|_| random.alphanumeric()).collect());
+        assert!(send(&mut Lab::new(), &lines, SessionConfig::default()) < 40_000, "at {at}");
+    }
+}
+
+#[test]
 fn either_side_can_turn_it_off() {
     let (lines, bytes) = backlog();
     let off = SessionConfig { compress: false, ..SessionConfig::default() };

@@ -1,7 +1,7 @@
 //! Gathers records into blocks, and proves that each gives them back.
 
 use crate::model::Record;
-use crate::runtime::Pool;
+use crate::runtime::{Pool, give_way};
 use crate::wire::v1::piece::Piece;
 use crate::wire::{Malformed, encode_block, v1};
 
@@ -49,7 +49,9 @@ impl Blocks {
         if self.records.is_empty() {
             return Ok(None);
         }
+        give_way();
         let block = encode_block(&self.records, compress);
+        give_way();
         let (mut originals, mut are_same) = (self.records.drain(..), true);
         Piece::Block(block.clone()).pages(pool)?.for_each(|copy| {
             are_same &= originals.next().is_some_and(|original| is_same(&original, &copy));

@@ -5,6 +5,8 @@ pub(super) struct Grep {
     regex: regex::bytes::Regex,
     /// Whether a match in a payload is also one in a text that has the payload as some of its lines.
     survives_joining: bool,
+    /// A search for a pattern that crosses lines may look through all the text each time.
+    max_candidates: usize,
 }
 
 #[cfg(feature = "regex")]
@@ -21,6 +23,7 @@ impl Grep {
         let regex = regex::bytes::RegexBuilder::new(pattern).multi_line(true).build();
         Ok(Self {
             regex: regex.map_err(|error| error.to_string())?,
+            max_candidates: if can_match_newline(&parsed) { 128 } else { usize::MAX },
             survives_joining: !looks.contains_anchor_haystack() && !looks.contains_anchor_crlf(),
         })
     }
@@ -32,19 +35,33 @@ impl Grep {
     /// `text` has whole payloads, each with a newline after it. Each one that matches has one of the
     /// rising positions, within it or at its end. `None` if each must be tried.
     pub(super) fn candidates(&self, text: &[u8]) -> Option<Vec<usize>> {
-        // With more, trying each is faster. It also bounds patterns that look far ahead.
-        const MAX_CANDIDATES: usize = 128;
         let (mut found, mut from) = (self.survives_joining.then(Vec::new)?, 0);
         while let Some(start) = self.regex.find_at(text, from).map(|found| found.start())
             && let Some(rest_of_line) = memchr::memchr(b'\n', &text[start..])
         {
-            if found.len() == MAX_CANDIDATES {
+            if found.len() == self.max_candidates {
                 return None;
             }
             found.push(start);
             from = start + rest_of_line + 1;
         }
         Some(found)
+    }
+}
+
+/// The parser has bounded the depth.
+#[cfg(feature = "regex")]
+fn can_match_newline(pattern: &regex_syntax::hir::Hir) -> bool {
+    use regex_syntax::hir::{Class, HirKind};
+    match pattern.kind() {
+        HirKind::Literal(literal) => literal.0.contains(&b'\n'),
+        HirKind::Class(Class::Unicode(class)) => {
+            class.iter().any(|it| (it.start()..=it.end()).contains(&'\n'))
+        }
+        HirKind::Class(Class::Bytes(class)) => {
+            class.iter().any(|it| (it.start()..=it.end()).contains(&b'\n'))
+        }
+        other => other.subs().iter().any(can_match_newline),
     }
 }
 

@@ -9,6 +9,7 @@ use super::walk::{Step, Walk};
 use crate::model::Record;
 use crate::queue::QueueError;
 use crate::queue::shared::Shared;
+use crate::runtime::give_way;
 use crate::wire::v1::piece::Piece;
 use crate::wire::{encode_block, v1};
 
@@ -72,6 +73,7 @@ impl Scan {
         end: u64,
         mut take: impl FnMut(Record),
     ) -> Result<(), QueueError> {
+        give_way();
         self.filter.select(piece, &self.shared.storage.pool, |record| {
             if record.offset() < end {
                 take(record);
