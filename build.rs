@@ -9,7 +9,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     // `cfg(sockets)` stands for "some feature that speaks HTTP/2 over sockets".
     println!("cargo::rustc-check-cfg=cfg(sockets)");
     let enabled = |feature| std::env::var_os(format!("CARGO_FEATURE_{feature}")).is_some();
-    if ["TONIC", "SMOL", "ASYNC_STD", "TLS", "TRACING", "HTTP"].into_iter().any(enabled) {
+    if ["TONIC", "SMOL", "ASYNC_STD", "TLS", "TRACING", "HTTP", "SYSLOG"].into_iter().any(enabled) {
         println!("cargo::rustc-cfg=sockets");
     }
     Ok(())

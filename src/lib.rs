@@ -20,7 +20,6 @@
 mod model;
 mod runtime;
 
-#[cfg(any(feature = "files", feature = "http"))]
 mod decode;
 #[path = "../transports/mod.rs"]
 pub mod transports;

@@ -14,12 +14,12 @@ pub mod loopback;
 pub mod h2;
 #[cfg(sockets)]
 pub(crate) mod net;
-#[cfg(any(feature = "tonic", feature = "http"))]
+#[cfg(any(feature = "tonic", feature = "http", feature = "syslog"))]
 mod tokio;
 #[cfg(feature = "tonic")]
 pub mod tonic;
 
-#[cfg(any(feature = "tonic", feature = "http"))]
+#[cfg(any(feature = "tonic", feature = "http", feature = "syslog"))]
 pub use self::tokio::TokioClock;
 #[cfg(feature = "tls")]
 pub use net::tls::{ClientTls, ClientTlsFiles, ServerTls, ServerTlsFiles, TlsError};

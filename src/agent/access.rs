@@ -79,6 +79,22 @@ impl Access {
     }
 }
 
+/// The credential in an `authorization` header, or nothing if there is none that can be read.
+#[cfg(any(feature = "http", feature = "otlp"))]
+pub(crate) fn credential_in(header: Option<&[u8]>) -> String {
+    use base64::Engine;
+    let read = |header| {
+        let (scheme, value) = str::from_utf8(header).ok()?.split_once(' ')?;
+        let decoded = || base64::engine::general_purpose::STANDARD.decode(value.trim_start()).ok();
+        match &*scheme.to_ascii_lowercase() {
+            "bearer" => Some(value.trim_start().to_owned()),
+            "basic" => String::from_utf8(decoded()?).ok(),
+            _ => None,
+        }
+    };
+    header.and_then(read).unwrap_or_default()
+}
+
 impl From<Denied> for Status {
     fn from(denied: Denied) -> Self {
         match denied {

@@ -29,6 +29,7 @@ impl From<QueueError> for Status {
             QueueError::Io { .. } | QueueError::Locked(_) | QueueError::Closed => Code::Unavailable,
             QueueError::NewerFormat(_)
             | QueueError::NeedsZstd(_)
+            | QueueError::InvalidRule { .. }
             | QueueError::Malformed(_)
             | QueueError::NumberTooHigh { .. }
             | QueueError::Held { .. }

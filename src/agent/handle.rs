@@ -126,6 +126,12 @@ impl Agent {
         self.0.queues.unlock();
     }
 
+    /// A shutdown waits a little for the result to be dropped, before it closes the queues.
+    #[cfg(feature = "syslog")]
+    pub(crate) fn open_call(&self) -> impl Send + use<> {
+        self.0.calls.begin()
+    }
+
     pub(crate) fn forwarders(&self) -> &Registry<ForwarderStatus> {
         &self.0.forwarders
     }

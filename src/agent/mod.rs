@@ -12,6 +12,8 @@ mod handle;
 mod intake;
 mod leases;
 mod offers;
+#[cfg(feature = "otlp")]
+pub(crate) mod otlp;
 mod polling;
 mod queues;
 mod reading;
@@ -22,6 +24,8 @@ mod status;
 mod supervisor;
 mod unread;
 
+#[cfg(feature = "http")]
+pub(crate) use access::credential_in;
 pub use access::{Access, Denied, Permission, Principal};
 pub use config::AgentConfig;
 pub use error::AgentError;

@@ -9,28 +9,33 @@ use futures::stream::{self, BoxStream};
 use super::responses::Items;
 use super::{Agent, control, intake, reading};
 use crate::model::{Code, Status};
-use crate::runtime::transport::{Incoming, Reply, Service};
+use crate::runtime::transport::{Headers, Inbound, Incoming, Reply, Service};
 use crate::wire::{CONTROL_PATH, READ_PATH, SESSION_PATH};
 
 impl Service for Agent {
     fn call(&self, path: &str, requests: Incoming) -> Reply {
-        self.reply(match path {
-            SESSION_PATH => intake::serve(self.clone(), false, requests).boxed(),
-            READ_PATH => reading::serve(self.clone(), requests, Items::Messages).boxed(),
-            CONTROL_PATH => control::serve(self.clone(), requests).boxed(),
-            _ => stream::iter([Err(Status::new(Code::Unimplemented, "there is no such method"))])
-                .boxed(),
-        })
+        self.route(path, &(), requests)
     }
 
-    fn call_for_body(&self, path: &str, requests: Incoming) -> Reply {
+    fn call_for_body(&self, path: &str, headers: &dyn Headers, requests: Incoming) -> Reply {
         match path {
             READ_PATH => {
-                self.reply(reading::serve(self.clone(), requests, Items::BodyParts).boxed())
+                self.reply(reading::serve(self.clone(), plain(requests), Items::BodyParts).boxed())
             }
-            _ => self.call(path, requests).into_body(),
+            _ => self.route(path, headers, requests).into_body(),
         }
     }
+}
+
+/// Only OTLP takes gRPC's own compression.
+fn plain(requests: Incoming) -> Incoming {
+    let check = |inbound| match inbound {
+        Ok(Inbound::Compressed(_)) => {
+            Err(Status::new(Code::Unimplemented, "compressed messages are not supported"))
+        }
+        other => other,
+    };
+    requests.map(check).boxed()
 }
 
 /// Takes sessions from within the agent's process, which need no credential.
@@ -45,6 +50,21 @@ impl Service for OwnInputs {
 }
 
 impl Agent {
+    #[cfg_attr(not(feature = "otlp"), expect(unused_variables))]
+    fn route(&self, path: &str, headers: &dyn Headers, requests: Incoming) -> Reply {
+        self.reply(match path {
+            SESSION_PATH => intake::serve(self.clone(), false, plain(requests)).boxed(),
+            READ_PATH => reading::serve(self.clone(), plain(requests), Items::Messages).boxed(),
+            CONTROL_PATH => control::serve(self.clone(), plain(requests)).boxed(),
+            #[cfg(feature = "otlp")]
+            _ if path.starts_with(crate::wire::OTLP_PREFIX) => {
+                stream::once(super::otlp::serve(self.clone(), path, headers, requests)).boxed()
+            }
+            _ => stream::iter([Err(Status::new(Code::Unimplemented, "there is no such method"))])
+                .boxed(),
+        })
+    }
+
     fn reply(&self, messages: BoxStream<'static, Result<Bytes, Status>>) -> Reply {
         let open = self.calls().begin();
         let messages = AssertUnwindSafe(messages).catch_unwind().map(move |message| {

@@ -26,9 +26,9 @@ pub(super) struct Args {
     /// Where to listen for gRPC: host:port or unix:///path. May be repeated [default: 127.0.0.1:16400]
     #[arg(long, value_name = "ADDR")]
     grpc: Vec<Address>,
-    /// Where to listen for HTTP [default: 127.0.0.1:9093]
+    /// Where to listen for HTTP. May be repeated [default: 127.0.0.1:9093]
     #[arg(short = 'b', long, visible_alias = "bind", value_name = "ADDR")]
-    http: Option<Address>,
+    http: Vec<Address>,
     /// A TOML file of settings
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,

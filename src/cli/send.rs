@@ -8,7 +8,7 @@ use super::connect::Connect;
 use super::logging;
 use super::signals::{ignore_hangups, stop_signal};
 use super::terminal::Terminal;
-use crate::http::query::key_and_value;
+use crate::http::key_and_value;
 use crate::input::files::{self, Decoding, Encoding, FilesConfig, Format, Join};
 use crate::model::Name;
 use crate::wire::QUEUE_KEY;

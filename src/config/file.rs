@@ -10,11 +10,12 @@ use toml::Value;
 use tracing::level_filters::LevelFilter;
 
 use super::Stack;
-use super::values::{Addresses, Credential, Lifetime, Parsed, Retention, Size, without_values};
+use super::values::{
+    Addresses, Credential, Lifetime, Parsed, Patterns, Retention, Size, without_values,
+};
 use crate::agent::{Access, AgentConfig};
 use crate::model::{Name, Secret};
-use crate::queue::{QueueConfig, WhenFull};
-use crate::transports::Address;
+use crate::queue::{QueueConfig, Rules, WhenFull};
 use crate::wire::MAX_MESSAGE_BYTES;
 
 /// One block. Less than this is a number whose unit was left out.
@@ -26,10 +27,10 @@ pub(super) struct ConfigFile {
     #[serde(deserialize_with = "super::values::path")]
     pub(super) data_directory: Option<PathBuf>,
     pub(super) grpc_address: Addresses,
-    pub(super) bind_address: Option<Parsed<Address>>,
+    pub(super) bind_address: Addresses,
     pub(super) tls: super::tls::ServerOptions,
     pub(super) forward: Vec<super::forward::ForwardTable>,
-    pub(super) input: Vec<super::input::InputTable>,
+    pub(super) input: Vec<super::input_table::InputTable>,
     /// v-queue's files have it, and it has no effect there either.
     #[serde(rename = "default_batch_size")]
     _default_batch_size: Option<u64>,
@@ -45,6 +46,8 @@ pub(super) struct ConfigFile {
     compress: Option<bool>,
     max_age: Option<Lifetime>,
     keep_committed: Option<Lifetime>,
+    redact: Patterns,
+    drop: Patterns,
     min_free_space: Option<Size>,
     session_retention: Option<Retention>,
     queues: BTreeMap<Parsed<Name>, QueueTable>,
@@ -58,6 +61,8 @@ struct QueueTable {
     compress: Option<bool>,
     max_age: Option<Lifetime>,
     keep_committed: Option<Lifetime>,
+    redact: Patterns,
+    drop: Patterns,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -124,14 +129,26 @@ impl ConfigFile {
         ensure!(config.max_protocol_version <= 1, "max_protocol_version is 0 or 1");
 
         let Self { max_queue_size, when_full, compress, max_age, keep_committed, .. } = *self;
-        let for_all = QueueTable { max_queue_size, when_full, compress, max_age, keep_committed };
+        let (redact, drop) = (self.redact.clone(), self.drop.clone());
+        let for_all = QueueTable {
+            max_queue_size,
+            when_full,
+            compress,
+            max_age,
+            keep_committed,
+            redact,
+            drop,
+        };
         let mut queue = for_all.over(&config.queue)?;
         queue.min_free_space = self.min_free_space.map_or(queue.min_free_space, |size| size.0);
         queue.session_retention =
             self.session_retention.map_or(queue.session_retention, |time| time.0);
         ensure!(!queue.session_retention.is_zero(), "session_retention must be above 0");
         for (Parsed(name), table) in &self.queues {
-            config.queues.insert(name.clone(), table.over(&queue)?);
+            config.queues.insert(
+                name.clone(),
+                table.over(&queue).with_context(|| format!("[queues.{name}]"))?,
+            );
         }
         Ok(AgentConfig { queue, ..config })
     }
@@ -153,7 +170,14 @@ impl QueueTable {
         ensure!(max_age.is_none_or(|age| !age.is_zero()), "max_age must be above 0, or \"off\"");
         let keep_committed = self.keep_committed.map_or(base.keep_committed, |time| time.0);
         let compress = self.compress.unwrap_or(base.compress);
-        Ok(QueueConfig { max_size, when_full, compress, max_age, keep_committed, ..base.clone() })
+        let mut config =
+            QueueConfig { max_size, when_full, compress, max_age, keep_committed, ..base.clone() };
+        // They add to the rules for all queues, so that no table can switch a redaction off unnoticed.
+        (config.redact, config.drop) = (self.redact.0.clone(), self.drop.0.clone());
+        Rules::new(&config)?;
+        config.redact.extend_from_slice(&base.redact);
+        config.drop.extend_from_slice(&base.drop);
+        Ok(config)
     }
 }
 

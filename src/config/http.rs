@@ -18,15 +18,18 @@ struct Detached(Option<Runtime>);
 /// Listens at once. The future ends when the agent has begun to stop and the API has answered what it can.
 pub(super) fn start(
     agent: &Agent,
-    address: &Address,
+    addresses: &[Address],
     tls: Option<ServerTls>,
     auth_is_off: bool,
 ) -> anyhow::Result<BoxFuture<'static, anyhow::Result<()>>> {
-    let listener =
-        HttpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
-    let listener = tls.into_iter().fold(listener, HttpListener::with_tls);
-    let listener = if auth_is_off { listener.for_any_host() } else { listener };
-    tracing::info!(address = %listener.address(), "listening for HTTP");
+    let bind = |address| {
+        let listener =
+            HttpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+        let listener = tls.clone().into_iter().fold(listener, HttpListener::with_tls);
+        tracing::info!(address = %listener.address(), "listening for HTTP");
+        Ok(if auth_is_off { listener.for_any_host() } else { listener })
+    };
+    let listeners = addresses.iter().map(bind).collect::<anyhow::Result<_>>()?;
 
     let runtime = Builder::new_multi_thread()
         .worker_threads(WORKER_THREADS)
@@ -34,7 +37,7 @@ pub(super) fn start(
         .thread_name("ackline-http")
         .enable_all()
         .build()?;
-    let serving = runtime.spawn(listener.serve(agent.clone()));
+    let serving = runtime.spawn(HttpListener::serve_all(listeners, agent.clone()));
     let runtime = Detached(Some(runtime));
     Ok(Box::pin(async move {
         let _runs_until_the_end = runtime;

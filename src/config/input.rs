@@ -1,58 +1,45 @@
-//! The `[[input]]` tables of the agent's file.
+//! Runs the inputs of the agent's file.
 
-use std::collections::BTreeMap;
-use std::fmt;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::{self, Shared};
-use serde::Deserialize;
 
-use super::values::{Parsed, Paths};
+use super::Stack;
+use super::input_table::{InputConfig, InputTable};
 use crate::agent::{Agent, OwnInputs, Task};
-use crate::input::files::{self, Decoding, Encoding, FilesConfig, Format, Join};
+use crate::input::files::{self, FilesConfig};
+use crate::input::syslog::{SyslogConfig, SyslogListener};
 use crate::input::{Observer, Target};
 use crate::model::status::InputStatus;
 use crate::model::{Name, printable};
 use crate::runtime::transport::Listener;
-use crate::runtime::{Backoff, Lock, sleep_for, timeout, unless};
-use crate::transports::loopback;
-use crate::wire::QUEUE_KEY;
+use crate::runtime::{Backoff, Lock, sleep_for, spawn, timeout, unless};
+use crate::transports::{ServerTls, loopback};
 
-/// How long a reload waits for the earlier inputs to let go of their files.
+/// How long a reload waits for the earlier inputs to let go of their files and ports.
 const HANDOVER: Duration = Duration::from_secs(5);
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct InputTable {
-    files: Paths,
-    queue: Option<Parsed<Name>>,
-    format: Option<Parsed<Format>>,
-    #[serde(default)]
-    join_traces: bool,
-    record_start: Option<String>,
-    encoding: Option<Parsed<Encoding>>,
-    #[serde(default)]
-    exclude: Paths,
-    #[serde(default)]
-    rotated: Paths,
-    #[serde(default)]
-    from_end: bool,
-    #[serde(default)]
-    meta: BTreeMap<String, String>,
-}
 
 /// The inputs that run. A reload leaves those alone whose tables are the same, since they may hold
 /// deleted files open.
-#[derive(Default)]
-pub(super) struct Inputs(Vec<Input>);
+pub(super) struct Inputs {
+    running: Vec<Input>,
+    tls: Option<ServerTls>,
+}
+
+/// An input that is ready to start.
+pub(super) struct Checked {
+    config: InputConfig,
+    /// A syslog input's, unless an earlier input may still have the port.
+    listener: Option<SyslogListener>,
+}
 
 struct Input {
-    config: FilesConfig,
+    config: InputConfig,
     task: Shared<Task>,
     /// Resolves when it has ended, with its threads.
     ended: oneshot::Receiver<()>,
@@ -66,64 +53,98 @@ struct Reporter {
 }
 
 impl Inputs {
-    /// Checks the tables, and starts nothing.
-    pub(super) fn check(agent: &Agent, tables: &[InputTable]) -> anyhow::Result<Vec<FilesConfig>> {
-        let config = |(index, table): (usize, &InputTable)| {
-            table.config(agent).with_context(|| format!("[[input]] table {}", index + 1))
-        };
-        tables.iter().enumerate().map(config).collect()
+    pub(super) fn new(tls: Option<ServerTls>) -> Self {
+        Self { running: Vec::new(), tls }
     }
 
-    pub(super) fn tasks(&mut self, agent: &Agent, mut configs: Vec<FilesConfig>) -> Vec<Task> {
-        let replaced = self.0.extract_if(.., |input| !configs.contains(&input.config));
+    /// Checks the tables and takes their ports, and starts nothing. `asks_for_certificates` is `None`
+    /// without TLS.
+    pub(super) fn check(
+        &self,
+        agent: &Agent,
+        tables: &[InputTable],
+        asks_for_certificates: Option<bool>,
+    ) -> anyhow::Result<Vec<Checked>> {
+        let may_be_taken =
+            self.running.iter().any(|it| matches!(it.config, InputConfig::Syslog(_)));
+        let check = |table: &InputTable| {
+            let config = table.config(agent, asks_for_certificates)?;
+            let listener = match &config {
+                InputConfig::Syslog(syslog) if !may_be_taken => Some(bind(syslog, &self.tls)?),
+                _ => None,
+            };
+            anyhow::Ok(Checked { config, listener })
+        };
+        let numbered =
+            |(index, table)| check(table).with_context(|| format!("[[input]] table {}", index + 1));
+        tables.iter().enumerate().map(numbered).collect()
+    }
+
+    pub(super) fn tasks(&mut self, agent: &Agent, mut inputs: Vec<Checked>) -> Vec<Task> {
+        let replaced =
+            self.running.extract_if(.., |old| inputs.iter().all(|new| new.config != old.config));
         let handover = future::join_all(replaced.map(|input| input.ended)).map(drop).shared();
-        configs.retain(|config| self.0.iter().all(|input| input.config != *config));
-        for config in configs {
+        inputs.retain(|new| self.running.iter().all(|old| old.config != new.config));
+        for Checked { config, listener } in inputs {
             let ((running, ended), handover) = (oneshot::channel(), handover.clone());
             let reporter = Arc::new(Reporter::new(agent, &config, running));
-            let (agent, own_config) = (agent.clone(), config.clone());
+            let (agent, own_config, tls) = (agent.clone(), config.clone(), self.tls.clone());
             let run = async move {
                 timeout(&**agent.clock(), HANDOVER, handover).await;
-                unless(agent.stopping(), follow(&agent, own_config, reporter)).await;
+                match own_config {
+                    InputConfig::Files(files) => {
+                        _ = unless(agent.stopping(), follow(&agent, files, reporter)).await
+                    }
+                    InputConfig::Syslog(syslog) => {
+                        listen(&agent, &syslog, &tls, listener, reporter).await
+                    }
+                }
             };
-            self.0.push(Input { config, task: run.boxed().shared(), ended });
+            self.running.push(Input { config, task: run.boxed().shared(), ended });
         }
-        self.0.iter().map(|input| input.task.clone().boxed()).collect()
+        self.running.iter().map(|input| input.task.clone().boxed()).collect()
     }
 }
 
-impl InputTable {
-    fn config(&self, agent: &Agent) -> anyhow::Result<FilesConfig> {
-        let Paths(files) = &self.files;
-        ensure!(
-            !files.is_empty() && !files.contains(&PathBuf::from("-")),
-            "files is a list of paths or patterns, such as [\"/var/log/*.log\"]"
-        );
-        ensure!(
-            !self.meta.contains_key(QUEUE_KEY),
-            "the queue is chosen with `queue`, not in meta"
-        );
-        let join = match (&self.record_start, self.join_traces) {
-            (Some(_), true) => anyhow::bail!("join_traces and record_start exclude each other"),
-            (Some(regex), false) => Join::record_start(regex).context("record_start")?,
-            (None, true) => Join::Traces,
-            (None, false) => Join::Nothing,
+fn bind(config: &SyslogConfig, tls: &Option<ServerTls>) -> anyhow::Result<SyslogListener> {
+    let listener = match tls.clone() {
+        Some(tls) => SyslogListener::bind_with_tls(config.clone(), tls),
+        None => SyslogListener::bind(config.clone()),
+    };
+    let listener = listener.with_context(|| format!("cannot listen on {}", config.address))?;
+    tracing::info!(address = %listener.address(), "listening for syslog");
+    Ok(listener)
+}
+
+/// Serves on a thread of its own, where no forwarder delays it. Dropping this stops it gently. It
+/// starts over after any failure.
+async fn listen(
+    agent: &Agent,
+    config: &SyslogConfig,
+    tls: &Option<ServerTls>,
+    mut bound: Option<SyslogListener>,
+    reporter: Arc<Reporter>,
+) {
+    let mut backoff = Backoff::standard(&**agent.clock());
+    loop {
+        let serve = async {
+            let listener = bound.take().map_or_else(|| bind(config, tls), Ok)?;
+            let ((_until_dropped, dropped), (tell, outcome)) =
+                (oneshot::channel::<()>(), oneshot::channel());
+            let serving = listener.serve(agent.clone(), reporter.clone(), dropped.map(drop));
+            spawn(c"ackline-syslog", move || drop(tell.send(Stack::Tonic.block_on(serving))))?;
+            anyhow::Ok(outcome.await.map_err(io::Error::other)???)
         };
-        let format = self.format.map(|it| it.0).unwrap_or_default();
-        let config = FilesConfig {
-            files: files.clone(),
-            exclude: self.exclude.0.clone(),
-            rotated: self.rotated.0.clone(),
-            queue: self.queue.clone().map(|name| name.0),
-            meta: self.meta.clone(),
-            decoding: Decoding { format, join, encoding: self.encoding.map(|it| it.0) },
-            follow: true,
-            from_end: self.from_end,
-            again: false,
-            state_dir: Some(agent.input_state_dir()),
-        };
-        config.check()?;
-        Ok(config)
+        match serve.await {
+            Ok(()) => return,
+            Err(error) => reporter.error(format_args!("{error:#}")),
+        }
+        if unless(agent.stopping(), sleep_for(&**agent.clock(), backoff.next_delay()))
+            .await
+            .is_none()
+        {
+            return;
+        }
     }
 }
 
@@ -147,9 +168,14 @@ async fn follow(agent: &Agent, config: FilesConfig, reporter: Arc<Reporter>) {
 }
 
 impl Reporter {
-    fn new(agent: &Agent, config: &FilesConfig, running: oneshot::Sender<()>) -> Self {
-        let queue = config.queue.clone().unwrap_or_default();
-        let source = Vec::from_iter(config.files.iter().map(|it| it.to_string_lossy())).join(", ");
+    fn new(agent: &Agent, config: &InputConfig, running: oneshot::Sender<()>) -> Self {
+        let (queue, source) = match config {
+            InputConfig::Files(FilesConfig { queue, files, .. }) => {
+                let names = Vec::from_iter(files.iter().map(|it| it.to_string_lossy()));
+                (queue.clone().unwrap_or_default(), names.join(", "))
+            }
+            InputConfig::Syslog(syslog) => (syslog.queue.clone(), syslog.address.to_string()),
+        };
         let status = InputStatus { queue: queue.to_string(), source, ..InputStatus::default() };
         let status = Arc::new(Lock::new(status));
         agent.inputs().add(&status);

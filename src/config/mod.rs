@@ -4,6 +4,7 @@ mod file;
 mod forward;
 mod http;
 mod input;
+mod input_table;
 mod server;
 mod stack;
 mod tls;

@@ -13,10 +13,9 @@ use tracing::level_filters::LevelFilter;
 
 use super::file::ConfigFile;
 use super::forward::forwarders;
-use super::input::Inputs;
+use super::input::{Checked, Inputs};
 use super::{ServerOptions, Stack, http};
 use crate::agent::{Access, Agent, Task, supervise};
-use crate::input::files::FilesConfig;
 use crate::model::Secret;
 use crate::queue::Storage;
 use crate::runtime::{raise_descriptor_limit, sleep_for, timeout};
@@ -35,7 +34,7 @@ pub(crate) struct Overrides {
     pub(crate) config: Option<PathBuf>,
     pub(crate) data_dir: Option<PathBuf>,
     pub(crate) grpc: Vec<Address>,
-    pub(crate) http: Option<Address>,
+    pub(crate) http: Vec<Address>,
     pub(crate) transport: Option<Stack>,
     pub(crate) secret: Option<Secret>,
     pub(crate) no_auth: bool,
@@ -55,7 +54,7 @@ pub(crate) struct Server {
     file: ConfigFile,
     stack: Stack,
     grpc: Vec<Address>,
-    http: Address,
+    http: Vec<Address>,
     auth_is_off: bool,
     tls: Option<ServerTls>,
 }
@@ -67,7 +66,7 @@ struct Successor {
 }
 
 impl Successor {
-    fn start(&mut self, agent: &Agent, mut tasks: Vec<Task>, inputs: Vec<FilesConfig>) {
+    fn start(&mut self, agent: &Agent, mut tasks: Vec<Task>, inputs: Vec<Checked>) {
         tasks.extend(self.inputs.tasks(agent, inputs));
         // Nobody takes them if the agent is stopping.
         drop(self.sets.unbounded_send(tasks));
@@ -99,14 +98,20 @@ impl Server {
         );
         let file = overrides.load_file()?;
         start_logging(file.log_level.map(|level| level.0));
-        let grpc = [&overrides.grpc, &file.grpc_address.0]
-            .into_iter()
-            .find(|addresses| !addresses.is_empty());
-        let http = overrides.http.clone().or(file.bind_address.clone().map(|address| address.0));
+        let choose = |given: [&Vec<Address>; 2], default: Address| {
+            given
+                .into_iter()
+                .find(|addresses| !addresses.is_empty())
+                .cloned()
+                .unwrap_or(vec![default])
+        };
         Ok(Self {
             stack: overrides.transport.or(file.transport).unwrap_or_default(),
-            grpc: grpc.cloned().unwrap_or_else(|| vec![Address::default()]),
-            http: http.unwrap_or_else(|| std::net::SocketAddr::from(DEFAULT_HTTP).into()),
+            grpc: choose([&overrides.grpc, &file.grpc_address.0], Address::default()),
+            http: choose(
+                [&overrides.http, &file.bind_address.0],
+                std::net::SocketAddr::from(DEFAULT_HTTP).into(),
+            ),
             auth_is_off: overrides.turns_auth_off(&file),
             tls: overrides.tls.over(&file.tls)?.as_ref().map(ServerTls::load).transpose()?,
             overrides,
@@ -143,12 +148,10 @@ impl Server {
         let agent = Agent::open_on(storage, config, clock.clone()).await?;
 
         let (reloaded, successors) = mpsc::unbounded();
-        let mut successor = Successor { inputs: Inputs::default(), sets: reloaded };
-        successor.start(
-            &agent,
-            forwarders(&agent, &file.forward, stack)?,
-            Inputs::check(&agent, &file.input)?,
-        );
+        let mut successor = Successor { inputs: Inputs::new(self.tls.clone()), sets: reloaded };
+        let asks_for_certificates = self.tls.as_ref().map(ServerTls::asks_for_certificates);
+        let inputs = successor.inputs.check(&agent, &file.input, asks_for_certificates)?;
+        successor.start(&agent, forwarders(&agent, &file.forward, stack)?, inputs);
         let sets = successors.take_until(agent.stopping());
         let forwarding =
             supervise(sets, clock.clone(), move |tasks| stack.block_on(tasks)).err_into();
@@ -213,7 +216,8 @@ impl Server {
         let files = self.overrides.tls.over(&file.tls)?;
         ensure!(files.is_some() == self.tls.is_some(), "turning TLS on or off takes a restart");
         let forwarders = forwarders(agent, &file.forward, self.stack)?;
-        let inputs = Inputs::check(agent, &file.input)?;
+        let asks_for_certificates = files.as_ref().map(|files| files.client_ca.is_some());
+        let inputs = successor.inputs.check(agent, &file.input, asks_for_certificates)?;
         if let Some((tls, files)) = self.tls.as_ref().zip(files) {
             tls.reload(&files)?;
         }
@@ -232,7 +236,7 @@ impl Server {
             !access.is_open() || file.auth_enabled != Some(true),
             "auth_enabled is true, and no credential is set: set ACKLINE_SECRET, shared_secret_key or [users]"
         );
-        for address in self.grpc.iter().chain([&self.http]).filter(|_| access.is_open()) {
+        for address in self.grpc.iter().chain(&self.http).filter(|_| access.is_open()) {
             ensure!(
                 address.is_local().with_context(|| format!("cannot resolve {address}"))?,
                 "{address} can be reached from other machines, and no credential is set: set \

@@ -9,6 +9,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use toml::Value;
 
+use crate::input::syslog::Network;
 use crate::model::{Name, Secret};
 use crate::transports::Address;
 
@@ -25,6 +26,13 @@ pub(super) struct Addresses(pub(super) Vec<Address>);
 /// One path or pattern, or a list.
 #[derive(Default)]
 pub(super) struct Paths(pub(super) Vec<PathBuf>);
+
+/// One network, or a list.
+pub(super) struct Networks(pub(super) Vec<Network>);
+
+/// One regular expression, or a list.
+#[derive(Clone, Default)]
+pub(super) struct Patterns(pub(super) Vec<String>);
 
 /// A number of bytes, or text such as "64MiB".
 #[derive(Clone, Copy)]
@@ -107,6 +115,19 @@ impl<'de> Deserialize<'de> for Addresses {
 impl<'de> Deserialize<'de> for Paths {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         one_or_many(input, |value| path(value).map(Option::unwrap_or_default)).map(Self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Networks {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        one_or_many(input, |value| Parsed::deserialize(value).map(|Parsed(network)| network))
+            .map(Self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Patterns {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        one_or_many(input, String::deserialize).map(Self)
     }
 }
 

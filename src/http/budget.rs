@@ -31,6 +31,8 @@ pub(super) type Grant = OwnedSemaphorePermit;
 pub(super) struct BodyBudget {
     arriving: Shares,
     whole: Shares,
+    /// For what compressed bodies stand for. Its holders ask for nothing more either.
+    unpacked: Shares,
 }
 
 /// What one body holds.
@@ -53,7 +55,7 @@ impl Budget {
     pub(super) async fn take(&self, amount: usize) -> Result<Grant, ApiError> {
         let grant = self.free.clone().acquire_many_owned(amount.min(self.total) as u32);
         let grant = timeout(&TokioClock, PATIENCE, grant).await.and_then(Result::ok);
-        grant.ok_or_else(|| ApiError::unavailable("the agent is busy with other requests"))
+        grant.ok_or_else(ApiError::busy)
     }
 
     /// How much is free, which is 0 while anyone waits.
@@ -74,9 +76,17 @@ pub(super) fn shrink(grant: &mut Grant, amount: usize) {
 impl BodyBudget {
     pub(super) fn new(max_body: usize) -> Self {
         let share = (2 * max_body).max(MIN_QUEUE_SHARE_BYTES);
-        let [arriving, whole] =
-            [(); 2].map(|()| Shares { all: Budget::new(2 * share), by_queue: Lock::default() });
-        Self { arriving, whole }
+        let [arriving, whole, unpacked] =
+            [(); 3].map(|()| Shares { all: Budget::new(2 * share), by_queue: Lock::default() });
+        Self { arriving, whole, unpacked }
+    }
+
+    pub(super) async fn for_unpacking(
+        &self,
+        queue: &Name,
+        most: usize,
+    ) -> Result<BodyMemory, ApiError> {
+        Ok(BodyMemory(vec![self.unpacked.take(queue, most).await?]))
     }
 
     /// Makes room in `body` for `needed` bytes, of the `most` that it can come to. `queue` must

@@ -2,12 +2,14 @@
 
 use std::fmt::Display;
 
+use axum::Extension;
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderName, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 
 use crate::agent::{AgentError, Denied};
+use crate::decode::coding::DecompressError;
 use crate::model::InvalidName;
 use crate::queue::{QueueError, ReadError};
 
@@ -15,7 +17,7 @@ pub(super) const JSON: [(HeaderName, &str); 1] = [(CONTENT_TYPE, "application/js
 
 pub(super) type Reply = Result<Response, ApiError>;
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub(super) struct ApiError {
     #[serde(skip)]
     status: StatusCode,
@@ -43,6 +45,10 @@ impl ApiError {
 
     pub(super) fn unavailable(error: impl Display) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, error)
+    }
+
+    pub(super) fn busy() -> Self {
+        Self::unavailable("the agent is busy with other requests")
     }
 
     /// The cause goes only to the log.
@@ -75,7 +81,8 @@ impl IntoResponse for ApiError {
             StatusCode::SERVICE_UNAVAILABLE => Some([(RETRY_AFTER, "1")]),
             _ => None,
         };
-        (self.status, advice, json(self)).into_response()
+        // A route with errors of another form makes them from the extension.
+        (self.status, advice, Extension(self.clone()), json(self)).into_response()
     }
 }
 
@@ -86,6 +93,7 @@ impl From<QueueError> for ApiError {
             | QueueError::Locked(_)
             | QueueError::Closed
             | QueueError::NeedsZstd(_)
+            | QueueError::InvalidRule { .. }
             | QueueError::Malformed(_)
             | QueueError::NewerFormat(_) => StatusCode::SERVICE_UNAVAILABLE,
             QueueError::UnknownConsumer(_) => StatusCode::NOT_FOUND,
@@ -124,6 +132,15 @@ impl From<ReadError> for ApiError {
         match error {
             ReadError::Queue(error) => error.into(),
             other => Self::internal(other),
+        }
+    }
+}
+
+impl From<DecompressError> for ApiError {
+    fn from(error: DecompressError) -> Self {
+        match error {
+            DecompressError::TooLarge(_) => Self::new(StatusCode::PAYLOAD_TOO_LARGE, error),
+            DecompressError::Corrupt(_) => Self::invalid(error),
         }
     }
 }

@@ -7,24 +7,23 @@ use axum::extract::{Request, State};
 use axum::http::header::AUTHORIZATION;
 use axum::http::{HeaderMap, HeaderValue};
 use axum::middleware::Next;
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use futures::FutureExt;
 
 use super::api::Api;
 use super::error::{ApiError, Reply};
-use crate::agent::Permission;
+use super::hosts::Hosts;
+use crate::agent::{Permission, credential_in};
 
 /// `needed` is what the route has declared. One that anyone may call needs nothing.
 pub(super) async fn guard(
-    State((api, needed)): State<(Arc<Api>, Option<Permission>)>,
+    State((api, hosts, needed)): State<(Arc<Api>, Arc<Hosts>, Option<Permission>)>,
     mut request: Request,
     next: Next,
 ) -> Reply {
     let serve = async {
         let access = api.agent.access();
         if access.is_open() {
-            api.hosts.check(request.headers())?;
+            hosts.check(request.headers())?;
         }
         if let Some(needed) = needed {
             let principal = access.check(&credential(request.headers()), needed)?;
@@ -38,13 +37,5 @@ pub(super) async fn guard(
 
 /// Empty if there is none that can be read.
 pub(super) fn credential(headers: &HeaderMap) -> String {
-    let read = |header: &HeaderValue| {
-        let (scheme, value) = str::from_utf8(header.as_bytes()).ok()?.split_once(' ')?;
-        match &*scheme.to_ascii_lowercase() {
-            "bearer" => Some(value.trim_start().to_owned()),
-            "basic" => String::from_utf8(STANDARD.decode(value.trim_start()).ok()?).ok(),
-            _ => None,
-        }
-    };
-    headers.get(AUTHORIZATION).and_then(read).unwrap_or_default()
+    credential_in(headers.get(AUTHORIZATION).map(HeaderValue::as_bytes))
 }

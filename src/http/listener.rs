@@ -2,9 +2,11 @@
 
 use std::io;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::future::try_join_all;
 use tokio::task::JoinSet;
 
 use super::api::Api;
@@ -71,13 +73,22 @@ impl HttpListener {
     /// It fails if the agent has no credentials and other machines can reach the address, unless
     /// [`Self::for_any_host`] was called. Cancelling it closes every connection.
     pub async fn serve(self, agent: Agent) -> io::Result<()> {
-        let address = self.address;
+        Self::serve_all(vec![self], agent).await
+    }
+
+    /// As [`Self::serve`], for several that share one budget of memory.
+    pub async fn serve_all(listeners: Vec<Self>, agent: Agent) -> io::Result<()> {
+        let api = Api::new(agent);
+        try_join_all(listeners.into_iter().map(|listener| listener.serve_api(&api))).await.map(drop)
+    }
+
+    async fn serve_api(self, api: &Arc<Api>) -> io::Result<()> {
+        let (address, agent) = (self.address, &api.agent);
         if agent.access().is_open() && !self.is_local && !matches!(self.hosts, Hosts::Any) {
             let fault = "can be reached from other machines, and the agent has no credential";
             return Err(io::Error::other(format!("{address} {fault}")));
         }
-        let api = Api::new(agent.clone(), self.hosts);
-        let router = routes::router(api.clone());
+        let router = routes::router(api.clone(), Arc::new(self.hosts));
         let mut connections = JoinSet::new();
         let accepting = async {
             let mut incoming = pin!(arrivals(&TokioClock, self.socket, &address)?);

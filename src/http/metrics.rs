@@ -27,11 +27,12 @@ const MAX_ERROR_CHARS: usize = 200;
 type Metric<T> = (&'static str, MetricType, &'static str, fn(&T) -> Option<u64>);
 
 #[rustfmt::skip]
-const OF_QUEUES: [Metric<(QueueStatus, QueueCounters)>; 13] = [
+const OF_QUEUES: [Metric<(QueueStatus, QueueCounters)>; 14] = [
     ("records_stored", Counter, "Records written.", |(_, counters)| Some(counters.stored)),
     ("records_deduplicated", Counter, "Records that came again and were dropped.", |(_, counters)| Some(counters.deduplicated)),
+    ("records_filtered", Counter, "Records that a drop rule has left out.", |(_, counters)| Some(counters.filtered)),
     ("records_served", Counter, "Records read from the disk for consumers.", |(_, counters)| Some(counters.served)),
-    ("records_dropped", Counter, "Uncommitted records that drop-oldest deleted.", |(_, counters)| Some(counters.dropped)),
+    ("records_dropped", Counter, "Uncommitted records that drop-oldest or max_age deleted.", |(_, counters)| Some(counters.dropped)),
     ("records_oversized", Counter, "Records met above max_message_size.", |(_, counters)| Some(counters.oversized)),
     ("checksum_errors", Counter, "Damaged ranges met.", |(_, counters)| Some(counters.checksum_errors)),
     ("gaps", Counter, "Gaps served, of any cause.", |(_, counters)| Some(counters.gaps)),

@@ -13,6 +13,7 @@
 //! ```
 
 mod api;
+mod body;
 mod budget;
 mod connection;
 mod error;
@@ -23,12 +24,16 @@ pub(crate) mod json;
 mod listener;
 mod metrics;
 mod operate;
+#[cfg(feature = "otlp")]
+mod otlp;
 mod poll;
 mod push;
-pub(crate) mod query;
+mod query;
 mod replies;
 mod request;
 mod routes;
 pub(crate) mod time;
 
 pub use listener::HttpListener;
+#[cfg(feature = "cli")]
+pub(crate) use request::key_and_value;

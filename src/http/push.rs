@@ -1,35 +1,38 @@
 //! `POST …/messages`: a body becomes records, and the answer waits for their sync.
 
+use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Extension;
-use axum::body::{Body, HttpBody};
+use axum::body::Body;
 use axum::extract::State;
-use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE, TRANSFER_ENCODING};
+use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, StatusCode};
-use futures::TryStreamExt;
 use serde_json::json;
 
 use super::api::Api;
-use super::budget::BodyMemory;
+use super::body::{check_size, check_stated_size, coding_of, media_type, receive};
 use super::error::{ApiError, Reply, json};
 use super::hang_up::HangUp;
-use super::request::{Parameters, QueuePath, STALL_TIMEOUT, aside};
+use super::request::{Parameters, QueuePath, aside};
 use crate::agent::{Agent, AgentError, Principal};
-use crate::decode::{Charset, Encoding, first_line};
+use crate::decode::{Charset, Elements, Encoding, first_line};
 use crate::model::{Loss, Name, NewRecord};
 use crate::queue::{Appended, Condition, Queue};
-use crate::runtime::{sleep_for, timeout, unless};
-use crate::transports::TokioClock;
+use crate::runtime::{sleep_for, unless};
+use crate::wire::QUEUE_KEY;
 
 /// The last is what curl sends unless it is told otherwise.
-const LINE_TYPES: [&str; 3] =
-    ["text/plain", "application/x-ndjson", "application/x-www-form-urlencoded"];
+const LINE_TYPES: [&str; 5] = [
+    "text/plain",
+    "application/x-ndjson",
+    "application/ndjson",
+    "application/jsonl",
+    "application/x-www-form-urlencoded",
+];
 const OBJECT: &[(&str, &str)] = &[("_type", "object")];
 const MAX_PRODUCER_BYTES: usize = 256;
-/// A body up to this size is part of its connection's memory, and never waits behind large ones.
-const SMALL_BODY_BYTES: usize = 16 << 10;
 /// How long a push waits for a queue that cannot store.
 const FULL_QUEUE_PATIENCE: Duration = Duration::from_secs(30);
 /// The same once its client has closed its side, and so may be sending it again.
@@ -46,16 +49,20 @@ struct Target<'a> {
     name: &'a Name,
     queue: &'a Queue,
     numbering: Option<Numbering>,
+    shared_meta: Vec<(String, String)>,
     hang_up: HangUp,
 }
 
-/// The records of a body.
-#[derive(Clone)]
-struct Records<'a> {
-    rest: Option<&'a [u8]>,
-    by_line: bool,
-    meta: &'a [(&'a str, &'a str)],
+/// How a body becomes records.
+#[derive(Clone, Copy, PartialEq)]
+enum Split {
+    Lines,
+    Json,
+    None,
 }
+
+#[derive(Clone)]
+struct Lines<'a>(&'a [u8]);
 
 pub(super) async fn push(
     State(api): State<Arc<Api>>,
@@ -73,19 +80,28 @@ pub(super) async fn push(
         Some("gap") => (&[][..], true),
         Some(_) => return Err(ApiError::invalid("msg_type is string, object or gap")),
     };
+    let is_text = LINE_TYPES.contains(&&*media_type(&headers));
+    let split =
+        parameters.take("split")?.unwrap_or(if is_text { Split::Lines } else { Split::None });
+    let (shared_meta, is_split) = (shared_meta(&mut parameters)?, split != Split::None);
     parameters.refuse_others()?;
-    refuse_codings(&headers)?;
-    let by_line = is_by_line(&headers);
-    let encoding = if by_line { encoding_of(&headers)? } else { None };
+    let coding = coding_of(&headers)?;
+    let encoding = if is_split { encoding_of(&headers)? } else { None };
     let limit =
         api.agent.max_message_size().saturating_sub(NewRecord::new("").with_meta(meta).size());
-    check_size(body.size_hint().lower().try_into().unwrap_or(usize::MAX), limit)?;
+    check_stated_size(&body, limit)?;
 
     let queue = api.agent.create_queue(&name).await?;
-    let body = unless(api.agent.stopping(), receive(&api, &name, body, limit)).await;
-    let (mut body, _memory) = body.ok_or(AgentError::Stopping)??;
+    let (mut body, mut memory) = receive(&api, &name, body, limit, FULL_QUEUE_PATIENCE).await?;
+    if let Some(coding) = coding {
+        let unpacked = api.bodies.for_unpacking(&name, limit).await?;
+        // The memory goes along, as the work outlasts a client that leaves.
+        (body, memory) = aside(move || Ok((coding.decompress(&body, limit)?, unpacked))).await?;
+        body.shrink_to_fit();
+    }
+    memory.shrink_to(body.len());
     let charset = Charset::of(&body, encoding);
-    if by_line && charset.needs_decoding() {
+    if is_split && charset.needs_decoding() {
         let advice = if charset.start > 0 {
             "the body starts like UTF-16, and is not: send bytes as application/octet-stream"
         } else {
@@ -96,9 +112,11 @@ pub(super) async fn push(
             .into();
         check_size(body.len(), limit)?;
     }
-    let start = if by_line || is_loss { Charset::of(&body, None).start as usize } else { 0 };
+    let start = if is_split || is_loss { Charset::of(&body, None).start as usize } else { 0 };
     let has_content = !body.is_empty() || headers.contains_key(CONTENT_TYPE);
-    let target = Target { agent: &api.agent, name: &name, queue: &queue, numbering, hang_up };
+    let target =
+        Target { agent: &api.agent, name: &name, queue: &queue, numbering, shared_meta, hang_up };
+    let record = |payload| NewRecord::new(payload).with_meta(meta);
     let appended = if is_loss {
         let detail =
             str::from_utf8(&body[start..]).map(str::trim).ok().filter(|text| !text.is_empty());
@@ -107,9 +125,24 @@ pub(super) async fn push(
         })?;
         target.store([NewRecord::from(&Loss::new(detail))].into_iter()).await?
     } else {
-        target.store(Records { rest: has_content.then(|| &body[start..]), by_line, meta }).await?
+        match split {
+            Split::Lines => target.store(Lines(&body[start..]).map(record)).await?,
+            Split::None => {
+                target.store(has_content.then_some(&body[..]).into_iter().map(record)).await?
+            }
+            Split::Json => {
+                let elements = Elements::new(&body[start..]).map_err(|cause| {
+                    ApiError::invalid(format_args!("the body is no JSON array: {cause}"))
+                })?;
+                target.store(elements.map(record)).await?
+            }
+        }
     };
-    Ok(json(json!({"stored": appended.stored, "duplicates": appended.duplicates})))
+    let mut reply = json!({"stored": appended.stored, "duplicates": appended.duplicates});
+    if appended.dropped > 0 {
+        reply["dropped"] = appended.dropped.into();
+    }
+    Ok(json(reply))
 }
 
 impl Target<'_> {
@@ -120,7 +153,9 @@ impl Target<'_> {
     ) -> Result<Appended, ApiError> {
         let Self { name, queue, .. } = self;
         let numbering = self.numbering.as_ref().map(|it| (it.producer.as_str(), it.first));
-        let Some(admitted) = unless(self.out_of_patience(), queue.admit(numbering, records)).await
+        let meta = Vec::from_iter(self.shared_meta.iter().map(|(key, value)| (&**key, &**value)));
+        let Some(admitted) =
+            unless(self.out_of_patience(), queue.admit(numbering, &meta, records)).await
         else {
             let warning = queue.status().warning.filter(|_| queue.condition() != Condition::Ready);
             let cause = warning.unwrap_or_else(|| AgentError::Stopping.to_string());
@@ -172,48 +207,35 @@ impl Numbering {
     }
 }
 
-impl<'a> Iterator for Records<'a> {
-    type Item = NewRecord<'a>;
+impl<'a> Iterator for Lines<'a> {
+    type Item = &'a [u8];
 
-    fn next(&mut self) -> Option<NewRecord<'a>> {
-        let mut payload = self.rest.take()?;
-        if self.by_line {
-            let line = first_line(payload)?;
-            (self.rest, payload) = (Some(&payload[line.consumed..]), line.text);
-        }
-        Some(NewRecord::new(payload).with_meta(self.meta))
+    fn next(&mut self) -> Option<&'a [u8]> {
+        let line = first_line(self.0)?;
+        self.0 = &self.0[line.consumed..];
+        Some(line.text)
     }
 }
 
-/// Storing compressed bytes as they came would store noise, and answer 200.
-fn refuse_codings(headers: &HeaderMap) -> Result<(), ApiError> {
-    let checks = [
-        (CONTENT_ENCODING, "identity", StatusCode::UNSUPPORTED_MEDIA_TYPE),
-        (TRANSFER_ENCODING, "chunked", StatusCode::NOT_IMPLEMENTED),
-    ];
-    for (header, plain, status) in checks {
-        let lines = headers.get_all(&header).into_iter();
-        let mut codings = lines
-            .flat_map(|line| line.as_bytes().split(|&byte| byte == b','))
-            .map(<[u8]>::trim_ascii);
-        if codings
-            .any(|coding| !coding.is_empty() && !coding.eq_ignore_ascii_case(plain.as_bytes()))
-        {
-            return Err(ApiError::new(
-                status,
-                format_args!(
-                    "a {header} other than {plain} is not accepted: send the body uncompressed"
-                ),
-            ));
+impl FromStr for Split {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "lines" => Ok(Self::Lines),
+            "json" => Ok(Self::Json),
+            "none" => Ok(Self::None),
+            _ => Err("use lines, json or none"),
         }
     }
-    Ok(())
 }
 
-fn is_by_line(headers: &HeaderMap) -> bool {
-    let given = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let media_type = given.split(';').next().unwrap_or_default().trim();
-    LINE_TYPES.iter().any(|known| known.eq_ignore_ascii_case(media_type))
+fn shared_meta(parameters: &mut Parameters) -> Result<Vec<(String, String)>, ApiError> {
+    let meta = parameters.take_pairs("meta")?;
+    match meta.iter().any(|(key, _)| key == QUEUE_KEY) {
+        true => Err(ApiError::invalid("the queue is chosen in the path, not in meta")),
+        false => Ok(meta),
+    }
 }
 
 /// What the `charset` parameter of the content type names.
@@ -223,40 +245,4 @@ fn encoding_of(headers: &HeaderMap) -> Result<Option<Encoding>, ApiError> {
     let charset = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("charset"));
     let encoding = charset.map(|(_, label)| label.trim().trim_matches('"').parse()).transpose();
     encoding.map_err(|error| ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, error))
-}
-
-fn check_size(len: usize, limit: usize) -> Result<(), ApiError> {
-    if len <= limit {
-        return Ok(());
-    }
-    let error = format!("the body is above the limit of {limit} bytes (max_message_size)");
-    Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, error))
-}
-
-async fn receive(
-    api: &Api,
-    queue: &Name,
-    body: Body,
-    limit: usize,
-) -> Result<(Vec<u8>, BodyMemory), ApiError> {
-    let most = body.size_hint().exact().map_or(limit, |len| len as usize);
-    let (mut chunks, mut bytes, mut memory) =
-        (body.into_data_stream(), Vec::new(), BodyMemory::default());
-    loop {
-        let chunk = timeout(&TokioClock, STALL_TIMEOUT, chunks.try_next()).await;
-        let chunk = chunk
-            .ok_or_else(|| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body stopped coming"))?;
-        let chunk = chunk
-            .map_err(|error| ApiError::invalid(format_args!("the body is broken: {error}")))?;
-        let Some(chunk) = chunk else { break };
-        let needed = bytes.len() + chunk.len();
-        check_size(needed, limit)?;
-        if needed > SMALL_BODY_BYTES {
-            api.bodies.grow(queue, (&mut bytes, &mut memory), needed, most).await?;
-        }
-        bytes.extend_from_slice(&chunk);
-    }
-    bytes.shrink_to_fit();
-    memory.shrink_to(bytes.len());
-    Ok((bytes, memory))
 }

@@ -10,7 +10,7 @@ use axum::response::IntoResponse;
 use futures::FutureExt;
 
 use super::api::Api;
-use super::error::{ApiError, JSON, Reply};
+use super::error::{JSON, Reply};
 use super::hang_up::HangUp;
 use super::request::{MAX_MESSAGES, Parameters, QueuePath, refuse_body};
 use super::time::Moment;
@@ -30,11 +30,8 @@ pub(super) async fn query(
     body: Body,
 ) -> Reply {
     refuse_body(body, "parameters go in the query, as in messages?since=15m").await?;
-    let meta = parameters.take_all("where").into_iter().map(|condition| key_and_value(&condition));
     let query = Query {
-        meta: meta.collect::<Result<_, _>>().map_err(|how| {
-            ApiError::invalid(format_args!("the parameter where is not valid: {how}"))
-        })?,
+        meta: parameters.take_pairs("where")?,
         from: parameters.take("from")?,
         since: parameters.take("since")?.map(|Moment(time)| time),
         until: parameters.take("until")?.map(|Moment(time)| time),
@@ -50,10 +47,4 @@ pub(super) async fn query(
     let client_left = hang_up.heard().then(|()| sleep_for(&TokioClock, HANG_UP_PATIENCE));
     let stop = unless(api.agent.stopping(), client_left).map(drop);
     Ok((JSON, api.replies.page(&queue, query, max_messages, stop).await?).into_response())
-}
-
-/// Splits `KEY=VALUE` at its first `=`.
-pub(crate) fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
-    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
-    pair.map(|(key, value)| (key.into(), value.into())).ok_or("expected KEY=VALUE")
 }

@@ -21,8 +21,8 @@ pub(super) const STALL_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_BLANK_BODY_BYTES: usize = 256;
 
 pub(super) const MAX_MESSAGES: usize = 10_000;
-/// The only parameter that may be given more than once.
-const REPEATABLE: &str = "where";
+/// The parameters that may be given more than once.
+const REPEATABLE: [&str; 2] = ["meta", "where"];
 
 pub(super) struct QueuePath(pub(super) Name);
 
@@ -39,14 +39,14 @@ impl Parameters {
         &mut self,
         name: &str,
     ) -> Result<Option<T>, ApiError> {
-        let parsed = self.take_all(name).pop().map(|text| text.parse()).transpose();
-        parsed.map_err(|error| {
-            ApiError::invalid(format_args!("the parameter {name} is not valid: {error}"))
-        })
+        let text = self.0.remove(name).and_then(|mut values| values.pop());
+        text.map(|text| text.parse()).transpose().map_err(|error| not_valid(name, error))
     }
 
-    pub(super) fn take_all(&mut self, name: &str) -> Vec<String> {
-        self.0.remove(name).unwrap_or_default()
+    /// Each `KEY=VALUE` of a parameter that may be repeated.
+    pub(super) fn take_pairs(&mut self, name: &str) -> Result<Vec<(String, String)>, ApiError> {
+        let pairs = self.0.remove(name).unwrap_or_default().into_iter();
+        pairs.map(|pair| key_and_value(&pair).map_err(|error| not_valid(name, error))).collect()
     }
 
     pub(super) fn take_max_messages(&mut self, default: usize) -> Result<usize, ApiError> {
@@ -64,6 +64,16 @@ impl Parameters {
     }
 }
 
+fn not_valid(name: &str, error: impl Display) -> ApiError {
+    ApiError::invalid(format_args!("the parameter {name} is not valid: {error}"))
+}
+
+/// Splits `KEY=VALUE` at its first `=`.
+pub(crate) fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
+    pair.map(|(key, value)| (key.into(), value.into())).ok_or("expected KEY=VALUE")
+}
+
 impl<S: Send + Sync> FromRequestParts<S> for Parameters {
     type Rejection = ApiError;
 
@@ -74,7 +84,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Parameters {
         for (name, value) in pairs {
             let values = parameters.entry(name.clone()).or_default();
             values.push(value);
-            if values.len() > 1 && name != REPEATABLE {
+            if values.len() > 1 && !REPEATABLE.contains(&&*name) {
                 return Err(ApiError::invalid(format_args!(
                     "the parameter {name:?} is given twice"
                 )));

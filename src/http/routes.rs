@@ -1,4 +1,4 @@
-//! Every route. `docs/openapi.json` describes the same ones, and a test holds it to that.
+//! Every route. `docs/openapi.json` describes the same ones, apart from OTLP's, and a test holds it to that.
 
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use axum::routing::{MethodRouter, delete, get, post};
 use super::api::Api;
 use super::error::{ApiError, JSON};
 use super::guard::guard;
+use super::hosts::Hosts;
 use super::{metrics, operate, poll, push, query};
 use crate::agent::Permission;
 
@@ -18,8 +19,8 @@ const OPENAPI: &str = include_str!("../../docs/openapi.json");
 /// A path, the right that it needs, and its methods.
 type Route = (&'static str, Option<Permission>, MethodRouter<Arc<Api>>);
 
-pub(super) fn router(api: Arc<Api>) -> Router {
-    let needing = |right| from_fn_with_state((api.clone(), right), guard);
+pub(super) fn router(api: Arc<Api>, hosts: Arc<Hosts>) -> Router {
+    let needing = |right| from_fn_with_state((api.clone(), hosts.clone(), right), guard);
     let unknown = async || ApiError::new(StatusCode::NOT_FOUND, "there is no such route");
     let mut router = Router::new().fallback(unknown).layer(needing(Some(Permission::Read)));
     let mut last_path = "";
@@ -29,6 +30,14 @@ pub(super) fn router(api: Arc<Api>) -> Router {
             methods = methods.fallback(async || ApiError::wrong_method());
         }
         router = router.route(path, methods.layer(needing(right)));
+    }
+    #[cfg(feature = "otlp")]
+    for (path, methods) in super::otlp::routes() {
+        let guarded = methods
+            .fallback(async || ApiError::wrong_method())
+            .layer(needing(Some(Permission::Write)));
+        router = router
+            .route(path, guarded.layer(axum::middleware::from_fn(super::otlp::errors_as_status)));
     }
     router.with_state(api)
 }

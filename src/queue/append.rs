@@ -1,15 +1,15 @@
 //! Appending from this process.
 
+use bytes::Bytes;
 use futures::channel::oneshot;
 
+use super::bundle::{Bundle, Encoded, encode_origin};
 use super::log::ledger::ProducerKey;
 use super::producers::request::{Append, BATCH_OVERHEAD, Requester};
 use super::{Appended, Queue, QueueError, Reservation};
 use crate::model::NewRecord;
-use crate::wire::{self, BatchBuilder, CheckedBatch, v1};
+use crate::wire::BatchBuilder;
 
-const MAX_BATCH_BYTES: u64 = 1 << 20;
-const MIN_BATCH_BYTES: u64 = 1 << 10;
 const MAX_TIMESTAMP_BYTES: usize = 10;
 const MAX_PRODUCER_NAME_BYTES: usize = 1024;
 
@@ -20,6 +20,7 @@ type Numbering<'a> = Option<(&'a str, u64)>;
 pub(crate) struct Admitted<'a, I> {
     queue: &'a Queue,
     numbering: Numbering<'a>,
+    origin: Bytes,
     records: I,
     /// Some record has a timestamp of its own.
     is_timed: bool,
@@ -57,14 +58,15 @@ impl Queue {
     ///
     /// If it is cancelled, all of them may be stored.
     pub async fn append_atomic(&self, records: &[NewRecord<'_>]) -> Result<Appended, QueueError> {
-        self.admit(None, records.iter().map(NewRecord::borrowed)).await?.store().await
+        self.admit(None, &[], records.iter().map(NewRecord::borrowed)).await?.store().await
     }
 
     /// Checks the records of an atomic append, and waits for their room. They are encoded only
-    /// then, so that those who wait take no memory. If it is cancelled, nothing is stored.
+    /// then, so that those who wait take no memory. They all have `shared_meta`. If it is cancelled, nothing is stored.
     pub(crate) async fn admit<'a, 'r, I: Iterator<Item = NewRecord<'r>> + Clone>(
         &'a self,
         numbering: Numbering<'a>,
+        shared_meta: &[(&str, &str)],
         records: I,
     ) -> Result<Admitted<'a, I>, QueueError> {
         let name_bytes = numbering.map_or(0, |(producer, _)| producer.len());
@@ -72,6 +74,7 @@ impl Queue {
             let (what, limit) = ("bytes in a producer's name", MAX_PRODUCER_NAME_BYTES);
             return Err(QueueError::Limit { what, limit });
         }
+        let origin = encode_origin(numbering.map_or("", |(name, _)| name), shared_meta)?;
         let mut number = numbering.map_or(1, |(_, first)| first);
         let (mut bytes, mut bound, mut count, mut key_bytes) = (0, 0, 0, 0);
         let (mut is_timed, mut meta) = (false, &[][..]);
@@ -87,12 +90,12 @@ impl Queue {
         let mut reservation = None;
         if count > 0 {
             let further_batches = bound / self.batch_bytes();
-            bytes +=
-                name_bytes + further_batches * (name_bytes + key_bytes + BATCH_OVERHEAD as usize);
+            let overhead = name_bytes + origin.len();
+            bytes += overhead + further_batches * (overhead + key_bytes + BATCH_OVERHEAD as usize);
             bytes += if is_timed { count * MAX_TIMESTAMP_BYTES } else { 0 };
-            reservation = Some(self.worker().clone().reserve(bytes).await);
+            reservation = Some(self.reserve(bytes).await);
         }
-        Ok(Admitted { queue: self, numbering, records, is_timed, reservation })
+        Ok(Admitted { queue: self, numbering, origin, records, is_timed, reservation })
     }
 
     async fn append_in_parts<'a>(
@@ -107,7 +110,7 @@ impl Queue {
                 (self.check(std::slice::from_ref(&record)), BatchBuilder::size_bound(&record));
             if checked.is_err() || bytes + size > self.batch_bytes() {
                 total += self
-                    .admit(numbering, part.iter().map(NewRecord::borrowed))
+                    .admit(numbering, &[], part.iter().map(NewRecord::borrowed))
                     .await?
                     .store()
                     .await?;
@@ -120,13 +123,38 @@ impl Queue {
             part.push(record);
             bytes += size;
         }
-        total += self.admit(numbering, part.iter().map(NewRecord::borrowed)).await?.store().await?;
+        total +=
+            self.admit(numbering, &[], part.iter().map(NewRecord::borrowed)).await?.store().await?;
         Ok(total)
     }
 
-    /// The target size of a batch. Damage loses a whole batch, so a small queue uses small ones.
     pub(crate) fn batch_bytes(&self) -> usize {
-        self.shared().config.segment_size().clamp(MIN_BATCH_BYTES, MAX_BATCH_BYTES) as usize
+        self.shared().config.batch_bytes()
+    }
+
+    /// For records that are encoded before their room is reserved.
+    #[cfg(any(feature = "otlp", feature = "syslog"))]
+    pub(crate) fn bundle(&self, origin: Bytes) -> Bundle {
+        Bundle::new(self.shared().clone(), origin, 1, true)
+    }
+
+    /// Waits for room for an append of this size. Cancelling it changes nothing.
+    pub(crate) async fn reserve(&self, bytes: usize) -> Reservation {
+        self.worker().clone().reserve(bytes).await
+    }
+
+    /// Stores all the records or none. If it is cancelled, all of them may be stored.
+    pub(crate) async fn store(
+        &self,
+        producer: Option<&str>,
+        records: Encoded,
+        reservation: Reservation,
+    ) -> Result<Appended, QueueError> {
+        let key = producer.map(|name| ProducerKey { named: true, id: name.into() });
+        let (reply, answer) = oneshot::channel();
+        let requester = Requester::Caller(key, reply);
+        self.worker().append(Append { parts: records.parts, requester, reservation });
+        answer.await.unwrap_or(Err(QueueError::Closed))
     }
 
     /// Checks the records' total size and keys against the limits for a single record.
@@ -149,44 +177,14 @@ impl Queue {
 impl<'r, I: Iterator<Item = NewRecord<'r>>> Admitted<'_, I> {
     /// Returns once the records are durable. If it is cancelled, all of them may be stored.
     pub(crate) async fn store(self) -> Result<Appended, QueueError> {
-        let Self { queue, numbering, records, is_timed, reservation } = self;
+        let Self { queue, numbering, origin, records, is_timed, reservation } = self;
         let Some(reservation) = reservation else { return Ok(Appended::default()) };
-        let (session_id, first_seq_no) = numbering.unwrap_or(("", 1));
-        let batches = encode(queue, first_seq_no, records, is_timed)?;
-        let origin = wire::encode(&v1::Origin { session_id: session_id.into(), meta: Vec::new() });
-        let key = numbering.map(|(name, _)| ProducerKey { named: true, id: name.into() });
-        let (reply, answer) = oneshot::channel();
-        let requester = Requester::Caller(key, reply);
-        queue.worker().append(Append { batches, origin, requester, reservation });
-        answer.await.unwrap_or(Err(QueueError::Closed))
-    }
-}
-
-fn encode<'r>(
-    queue: &Queue,
-    mut seq_no: u64,
-    records: impl Iterator<Item = NewRecord<'r>>,
-    is_timed: bool,
-) -> Result<Vec<CheckedBatch>, QueueError> {
-    let (storage, batch_bytes) = (&queue.shared().storage, queue.batch_bytes());
-    let finish = |builder: BatchBuilder| {
-        let batch = builder.into_batch(&storage.pool);
-        batch.map_err(|_| QueueError::InvalidRecord("numbers go from 1 to 2^64-2".into()))
-    };
-    let empty = if is_timed { BatchBuilder::default } else { BatchBuilder::untimed };
-    let (mut batches, mut builder, now) = (Vec::new(), empty(), storage.clock.unix_micros());
-    for record in records {
-        if !builder.has_room(&record, batch_bytes) {
-            batches.push(finish(std::mem::replace(&mut builder, empty()))?);
+        let (first_seq_no, now) =
+            (numbering.map_or(1, |(_, first)| first), queue.storage().clock.unix_micros());
+        let mut bundle = Bundle::new(queue.shared().clone(), origin, first_seq_no, is_timed);
+        for record in records {
+            bundle.push(&record, now)?;
         }
-        builder.push(
-            seq_no,
-            record.timestamp.unwrap_or(now),
-            &record,
-            (&storage.pool, batch_bytes),
-        );
-        seq_no = seq_no.saturating_add(1);
+        queue.store(numbering.map(|(name, _)| name), bundle.finish()?, reservation).await
     }
-    batches.push(finish(builder)?);
-    Ok(batches)
 }

@@ -7,6 +7,8 @@ use crate::wire::HAS_ZSTD;
 /// Also of its records once they are decompressed.
 pub(super) const MAX_SEGMENT_BYTES: u64 = 64 << 20;
 
+const BATCH_BYTES: std::ops::Range<u64> = 1 << 10..1 << 20;
+
 /// The settings of a [`Queue`](super::Queue). None of them acknowledges a record before its sync.
 #[derive(Clone, Debug)]
 pub struct QueueConfig {
@@ -20,6 +22,11 @@ pub struct QueueConfig {
     pub max_age: Option<Duration>,
     /// Deletes records this long after the last consumer committed them: only when space is needed.
     pub keep_committed: Option<Duration>,
+    /// Regular expressions. Each match in a payload or a metadata value becomes `[REDACTED]` before
+    /// it reaches the disk. It takes the feature `regex`, as does `drop`.
+    pub redact: Vec<String>,
+    /// Regular expressions. A record whose payload contains one is acknowledged, and not stored.
+    pub drop: Vec<String>,
     /// How much of the disk to leave free: 256 MiB.
     pub min_free_space: u64,
     /// The largest record to append or serve: 16 MiB. Values above 256 MiB count as that.
@@ -49,6 +56,8 @@ impl Default for QueueConfig {
             compress: true,
             max_age: None,
             keep_committed: None,
+            redact: Vec::new(),
+            drop: Vec::new(),
             min_free_space: 256 << 20,
             max_record_size: 16 << 20,
             session_retention: Duration::from_secs(7 * 86_400),
@@ -60,6 +69,11 @@ impl Default for QueueConfig {
 impl QueueConfig {
     pub(super) fn compresses(&self) -> bool {
         self.compress && HAS_ZSTD
+    }
+
+    /// The target size of a batch. Damage loses a whole batch, so a small queue uses small ones.
+    pub(super) fn batch_bytes(&self) -> usize {
+        self.segment_size().clamp(BATCH_BYTES.start, BATCH_BYTES.end) as usize
     }
 
     /// Space is freed a segment at a time, so a small queue has small segments.

@@ -26,6 +26,8 @@ pub struct QueueCounters {
     pub stored: u64,
     /// Records that came again, and were dropped.
     pub deduplicated: u64,
+    /// Records that a `drop` rule has left out.
+    pub filtered: u64,
     /// Records read from the disk for a reader, with repeats.
     pub served: u64,
     /// Uncommitted records that `DropOldest` or `max_age` deleted.

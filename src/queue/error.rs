@@ -36,6 +36,16 @@ pub enum QueueError {
     /// The caller's fault.
     #[error("the query is not valid: {0}")]
     InvalidQuery(String),
+    /// The operator's fault. The message does not repeat the pattern, which may hold a secret.
+    #[error("pattern {number} of {key} cannot be used: {cause}")]
+    InvalidRule {
+        /// "redact" or "drop".
+        key: &'static str,
+        /// Its place in the list, from 1.
+        number: usize,
+        /// What is wrong with it.
+        cause: String,
+    },
     /// The queue was closed.
     #[error("the queue is closed")]
     Closed,

@@ -89,7 +89,7 @@ impl Feed {
 
     /// The filter's tail is counted back from `end`.
     pub(crate) async fn filtered(self, filter: v1::Filter, end: u64) -> Result<Self, QueueError> {
-        let filter = self.queue.storage().plan(|| Filter::new(filter)).await?;
+        let filter = self.queue.storage().compute(|| Filter::new(filter)).await?;
         let question = Question::new(self.queue.shared().clone(), filter, self.encoding, end);
         Ok(Self { question: Some(question), ..self })
     }

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use super::journal::Journal;
 use super::log::frame::Body;
 use super::log::ledger::{Mark, ProducerKey};
-use super::producers::request::{Append, Requester};
+use super::producers::request::{Append, Part, Requester};
+use super::screening::{Screened, screen};
 use super::{Appended, QueueError, Reservation};
-use crate::wire::{CheckedBatch, Unstored, stored};
+use crate::wire::{Unstored, stored};
 
 /// The frames and marks of one round, before they are written. A failed write discards them all.
 struct Draft<'a> {
@@ -44,25 +45,8 @@ pub(super) fn store(journal: &mut Journal, appends: Vec<Append>) -> Vec<Reservat
 }
 
 impl Draft<'_> {
+    /// If it fails, the draft is as it was.
     fn stage(&mut self, append: &Append) -> Result<Appended, QueueError> {
-        let (mut total, start) = (Appended::default(), self.frames.len());
-        for batch in &append.batches {
-            // Only the first can fail: the numbers of the others follow it without a gap.
-            total += self.stage_batch(append, batch)?;
-        }
-        for frame in self.frames[start..].iter_mut().rev().skip(1) {
-            if let Body::Records { records, .. } = frame {
-                records.continues = true;
-            }
-        }
-        Ok(total)
-    }
-
-    fn stage_batch(
-        &mut self,
-        append: &Append,
-        batch: &CheckedBatch,
-    ) -> Result<Appended, QueueError> {
         let (key, token) = match &append.requester {
             Requester::Session(session) => (Some(session.key_if_open()?), session.token),
             Requester::Caller(key, _) => (key.as_ref(), None),
@@ -70,36 +54,84 @@ impl Draft<'_> {
         let known = key.and_then(|key| self.marks.get(key).or(self.journal.mark(key)));
         let (last, shared) = (known.map_or(0, |mark| mark.last_seq_no), self.journal.shared());
         if key.is_some_and(|key| key.named) {
-            if batch.first_seq_no > last + 1 {
+            // The numbers of the other batches follow those of the first without a gap.
+            if append.parts.first().is_some_and(|part| part.batch.first_seq_no > last + 1) {
                 return Err(QueueError::NumberTooHigh { expected: last + 1 });
             }
             if known.is_none() {
                 self.journal.check_producer_limit()?;
             }
         }
-        let Unstored { skip, losses } = batch.after(last, &shared.storage.pool)?;
-        let count = batch.count - skip;
-        if count > 0 {
-            let (last_seq_no, active_at_ms) = (batch.last_seq_no, self.uptime_ms);
-            let mark = Mark { last_seq_no, token, active_at_ms, is_finished: false };
-            self.marks.extend(key.map(|key| (key.clone(), mark)));
-            let times = batch.times.clone().unwrap_or(self.received_at..=self.received_at);
-            let records = stored::Records {
-                mark: key.map(|key| mark.stored(key)),
-                skip,
-                received_at: self.received_at,
-                origin: append.origin.clone(),
-                batch: batch.body.data.clone(),
-                batch_len: if batch.body.is_plain() { 0 } else { batch.body.len },
-                era: shared.eras.present_id(),
-                losses,
-                continues: false,
-                earliest: *times.start(),
-                latest: *times.end(),
+        let mark_at = |last_seq_no| Mark {
+            last_seq_no,
+            token,
+            active_at_ms: self.uptime_ms,
+            is_finished: false,
+        };
+        let (mut total, mut frames, mut reached, mut marked) =
+            (Appended::default(), Vec::new(), last, last);
+        for part in &append.parts {
+            let unstored = part.batch.after(last, &shared.storage.pool)?;
+            total.duplicates += u64::from(unstored.skip);
+            if unstored.skip == part.batch.count {
+                continue;
+            }
+            reached = part.batch.last_seq_no;
+            let mut add = |part: &Part, unstored| {
+                marked = part.batch.last_seq_no;
+                frames.push(self.frame(part, unstored, key.map(|key| mark_at(marked).stored(key))));
             };
-            self.frames.push(Body::Records { records, count });
+            let Some(rules) = &shared.rules else {
+                add(part, unstored);
+                continue;
+            };
+            let Screened { parts, dropped } =
+                screen(shared, rules, part, unstored.skip, self.received_at)?;
+            total.dropped += u64::from(dropped);
+            for part in &parts {
+                add(part, part.batch.after(0, &shared.storage.pool)?);
+            }
         }
-        Ok(Appended { stored: count.into(), duplicates: skip.into() })
+        total.stored = frames.iter().map(|frame| u64::from(frame.count())).sum();
+        if let Some(key) = key.filter(|_| reached > last) {
+            if marked < reached {
+                // The last records were dropped, and their numbers count all the same.
+                let marks = vec![mark_at(reached).stored(key)];
+                frames.push(Body::State(stored::State { marks, ..Default::default() }));
+            }
+            self.marks.insert(key.clone(), mark_at(reached));
+        }
+        for frame in frames.iter_mut().rev().skip(1) {
+            if let Body::Records { records, .. } = frame {
+                records.continues = true;
+            }
+        }
+        self.frames.append(&mut frames);
+        Ok(total)
+    }
+
+    fn frame(
+        &self,
+        part: &Part,
+        Unstored { skip, losses }: Unstored,
+        mark: Option<stored::Mark>,
+    ) -> Body {
+        let Part { origin, batch } = part;
+        let times = batch.times.clone().unwrap_or(self.received_at..=self.received_at);
+        let records = stored::Records {
+            mark,
+            skip,
+            received_at: self.received_at,
+            origin: origin.clone(),
+            batch: batch.body.data.clone(),
+            batch_len: if batch.body.is_plain() { 0 } else { batch.body.len },
+            era: self.journal.shared().eras.present_id(),
+            losses,
+            continues: false,
+            earliest: *times.start(),
+            latest: *times.end(),
+        };
+        Body::Records { records, count: batch.count - skip }
     }
 }
 
@@ -107,6 +139,7 @@ fn confirm(journal: &Journal, requester: Requester, outcome: Appended) {
     let mut counters = journal.shared().counters.lock();
     counters.stored += outcome.stored;
     counters.deduplicated += outcome.duplicates;
+    counters.filtered += outcome.dropped;
     drop(counters);
     match requester {
         Requester::Session(session) => {

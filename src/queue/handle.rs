@@ -10,6 +10,7 @@ use super::log::era::Era;
 use super::log::view::View;
 use super::producers::sessions::Sessions;
 use super::recovery::{Recovered, recover};
+use super::rules::Rules;
 use super::shared::Shared;
 use super::worker::Worker;
 use super::writer::Writer;
@@ -149,6 +150,7 @@ impl Queue {
         dir_lock: DirLock,
     ) -> Result<Self, QueueError> {
         config.max_record_size = config.max_record_size.min(MAX_MESSAGE_BYTES);
+        let rules = Rules::new(&config)?;
         let Recovered { end, segments, eras, reserve, cursors, damaged_ranges, leftovers } =
             recover(&storage, &dir)?;
         let era = Era::new(end.log.next_offset, random_u64(&*storage.clock));
@@ -158,6 +160,7 @@ impl Queue {
             storage,
             dir,
             config,
+            rules,
             id: end.log.segment.name.queue_id,
             eras: Eras::new(&eras, era),
             reserve,

@@ -17,6 +17,8 @@ mod counters;
 mod error;
 mod finding;
 mod gate;
+mod pattern;
+mod rules;
 
 mod consumers;
 mod disk;
@@ -27,11 +29,13 @@ mod recovery;
 mod shared;
 mod verify;
 
+mod bundle;
 mod group_commit;
 mod journal;
 mod pack;
 mod read;
 mod retention;
+mod screening;
 
 mod handle;
 mod upkeep;
@@ -60,6 +64,8 @@ pub use verify::{Report, verify};
 #[doc(hidden)]
 pub use subscription::Committed;
 
+#[cfg(any(feature = "otlp", feature = "syslog"))]
+pub(crate) use bundle::{Bundle, Encoded, encode_origin};
 pub(crate) use consumers::slot::MAX_CHECKPOINT_BYTES;
 pub(crate) use consumers::stream::{Commit, Pieces};
 pub(crate) use disk::storage::{AGENT_LOCK, DirLock};
@@ -72,4 +78,6 @@ pub(crate) use producers::request::Reservation;
 pub(crate) use read::budget::ReadBudget;
 pub(crate) use read::fetch::PieceStream;
 pub(crate) use read::serve::Fetched;
+#[cfg(feature = "cli")]
+pub(crate) use rules::Rules;
 pub(crate) use subscription::Subscription;

@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 
 use super::log::ledger::ProducerKey;
-use super::producers::request::{Append, Requester};
+use super::producers::request::{Append, Part, Requester};
 use super::producers::sessions::OpenSession;
 use super::writer::Writer;
 use super::{Queue, QueueError, Reservation, TokenHash};
@@ -70,7 +70,11 @@ impl Producer {
     pub(crate) fn submit(&mut self, batch: CheckedBatch, reservation: Reservation) {
         self.submitted += 1;
         let (origin, requester) = (self.origin.clone(), Requester::Session(self.session.clone()));
-        self.queue.worker().append(Append { batches: vec![batch], origin, requester, reservation });
+        self.queue.worker().append(Append {
+            parts: vec![Part { origin, batch }],
+            requester,
+            reservation,
+        });
     }
 
     /// One ack for all batches that have become durable since the last. After the last one, the

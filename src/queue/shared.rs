@@ -10,6 +10,7 @@ use super::disk::reserve::Reserve;
 use super::gate::Gate;
 use super::log::view::View;
 use super::producers::sessions::Sessions;
+use super::rules::Rules;
 use super::{Condition, Eras, QueueConfig, QueueCounters, Storage, WhenFull};
 use crate::model::status::{ConsumerStatus, QueueState, QueueStatus, SessionStatus};
 use crate::runtime::Lock;
@@ -20,6 +21,7 @@ pub(crate) struct Shared {
     pub(crate) storage: Storage,
     pub(crate) dir: PathBuf,
     pub(crate) config: QueueConfig,
+    pub(crate) rules: Option<Rules>,
     pub(crate) id: u64,
     pub(crate) eras: Eras,
     pub(crate) reserve: Reserve,

@@ -180,9 +180,9 @@ impl Worker {
             match inbox.commands.pop_front() {
                 Some(Command::Append(append)) => {
                     bytes += append
-                        .batches
+                        .parts
                         .iter()
-                        .map(|batch| batch.body.data.len() as u64)
+                        .map(|part| part.batch.body.data.len() as u64)
                         .sum::<u64>();
                     appends.push(*append);
                 }

@@ -39,11 +39,24 @@ pub trait Service: Send + Sync + 'static {
     /// Starts a call, which makes progress while the reply's messages are polled.
     fn call(&self, path: &str, requests: Incoming) -> Reply;
 
-    /// As `call`, but the reply's items are the bytes of its HTTP/2 body, with gRPC's prefixes and
-    /// cut anywhere. A listener on a socket uses this, so that a client that stalls in a large
-    /// message holds only a part of it in memory.
-    fn call_for_body(&self, path: &str, requests: Incoming) -> Reply {
+    /// As `call`, for a listener on a socket. It has the request's headers, and the reply's items are
+    /// the bytes of its HTTP/2 body, with gRPC's prefixes and cut anywhere. So a client that stalls in
+    /// a large message holds only a part of it in memory.
+    fn call_for_body(&self, path: &str, _headers: &dyn Headers, requests: Incoming) -> Reply {
         self.call(path, requests).into_body()
+    }
+}
+
+/// The headers of a call.
+pub trait Headers {
+    /// The first value of the header with this name, which is in lower case.
+    fn get(&self, name: &str) -> Option<&[u8]>;
+}
+
+/// No headers.
+impl Headers for () {
+    fn get(&self, _: &str) -> Option<&[u8]> {
+        None
     }
 }
 
@@ -55,6 +68,7 @@ pub type Incoming = BoxStream<'static, Result<Inbound, Status>>;
 
 /// An item of [`Incoming`].
 #[derive(Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Inbound {
     /// A message of this many bytes is arriving. A transport that reads from a network says so
     /// before it spends memory, and again as more arrives: the service refuses the message, or
@@ -62,6 +76,8 @@ pub enum Inbound {
     Arriving(usize),
     /// A whole message.
     Message(Bytes),
+    /// A whole message, compressed as the header `grpc-encoding` says.
+    Compressed(Bytes),
 }
 
 /// The server's side of a call.
@@ -98,7 +114,7 @@ impl Inbound {
     pub fn message_len(&self) -> usize {
         match self {
             Self::Arriving(len) => *len,
-            Self::Message(message) => message.len(),
+            Self::Message(message) | Self::Compressed(message) => message.len(),
         }
     }
 }

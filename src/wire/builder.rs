@@ -84,12 +84,20 @@ impl BatchBuilder {
     #[inline]
     pub(crate) fn has_room(&self, record: &NewRecord<'_>, limit: usize) -> bool {
         let fits = self.request_bound() + Self::size_bound(record) <= limit;
-        self.rows.is_empty() || fits && self.keys.len() < CROWDED_KEYS
+        let is_crowded = self.keys.len() >= CROWDED_KEYS || record.meta.len() > NewRecord::MAX_KEYS;
+        self.rows.is_empty() || fits && !is_crowded
     }
 
     /// The most that a request of all its rows takes.
     pub(crate) fn request_bound(&self) -> usize {
         REQUEST_FRAMING + self.size_bound
+    }
+
+    /// About what it takes in memory.
+    #[cfg(any(feature = "otlp", feature = "syslog"))]
+    pub(crate) fn memory(&self) -> usize {
+        let rows = size_of_val(&self.rows[..]) + size_of_val(&self.labels[..]);
+        self.payloads.len() + self.values.len() + rows
     }
 
     /// The most that a record adds to a request.

@@ -10,6 +10,7 @@ use super::{Batch, Compressed, Malformed, encode, ua};
 use crate::runtime::Pool;
 
 /// A valid batch with what the writer must know of it, so that it need not stay decompressed.
+#[derive(Clone)]
 pub(crate) struct CheckedBatch {
     pub(crate) body: Compressed,
     pub(crate) count: u32,
@@ -49,6 +50,11 @@ impl CheckedBatch {
             times: batch.times(),
             losses: batch.count_losses(0),
         })
+    }
+
+    #[must_use]
+    pub(crate) fn compressed(self) -> Self {
+        Self { body: Compressed::new(self.body.data), ..self }
     }
 
     /// The records that are numbered above `seq_no`.

@@ -4,19 +4,20 @@ use super::Malformed;
 use crate::model::Span;
 
 const TRUNCATED: Malformed = Malformed("the protobuf encoding is cut short");
-pub(super) const WRONG_TYPE: Malformed = Malformed("a protobuf field has the wrong type");
+pub(crate) const WRONG_TYPE: Malformed = Malformed("a protobuf field has the wrong type");
 /// The bit of each byte in a varint that says that another follows.
 const MORE: u64 = 0x8080_8080_8080_8080;
 
-pub(super) enum Value {
+pub(crate) enum Value {
     Number(u64),
     Bytes(Span),
-    Fixed,
+    /// Four or eight bytes.
+    Fixed(#[cfg_attr(not(feature = "otlp"), expect(dead_code))] Span),
 }
 
 /// Reading from a span moves its start.
 impl Span {
-    pub(super) fn whole(data: &[u8]) -> Result<Self, Malformed> {
+    pub(crate) fn whole(data: &[u8]) -> Result<Self, Malformed> {
         let end = u32::try_from(data.len()).map_err(|_| Malformed("the message is above 4 GiB"))?;
         Ok(Self { start: 0, end })
     }
@@ -35,7 +36,7 @@ impl Span {
     }
 
     #[inline(always)]
-    pub(super) fn next_field(&mut self, data: &[u8]) -> Result<Option<(u64, Value)>, Malformed> {
+    pub(crate) fn next_field(&mut self, data: &[u8]) -> Result<Option<(u64, Value)>, Malformed> {
         if self.is_empty() {
             return Ok(None);
         }
@@ -46,8 +47,8 @@ impl Span {
                 let len = self.varint(data)?;
                 Value::Bytes(self.split(len)?)
             }
-            1 => self.split(8).map(|_| Value::Fixed)?,
-            5 => self.split(4).map(|_| Value::Fixed)?,
+            1 => Value::Fixed(self.split(8)?),
+            5 => Value::Fixed(self.split(4)?),
             _ => return Err(WRONG_TYPE),
         };
         Ok(Some((tag >> 3, value)))
@@ -137,7 +138,7 @@ impl Numbers {
                 Some((number, _)) if number != self.field => {}
                 Some((_, Value::Number(value))) => return Ok(Some(value)),
                 Some((_, Value::Bytes(packed))) => self.packed = packed,
-                Some((_, Value::Fixed)) => return Err(WRONG_TYPE),
+                Some((_, Value::Fixed(_))) => return Err(WRONG_TYPE),
             }
         }
         self.packed.long_varint(data).map(Some)
@@ -174,7 +175,7 @@ pub(super) fn put_long_varint(out: &mut Vec<u8>, value: u64) {
 }
 
 #[inline(always)]
-pub(super) fn put_varint(out: &mut Vec<u8>, mut value: u64) {
+pub(crate) fn put_varint(out: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
         value >>= 7;
@@ -190,7 +191,7 @@ pub(super) fn put_prefix(out: &mut Vec<u8>, field: u64, len: usize) {
 }
 
 #[inline(always)]
-pub(super) fn put_bytes(out: &mut Vec<u8>, field: u64, bytes: &[u8]) {
+pub(crate) fn put_bytes(out: &mut Vec<u8>, field: u64, bytes: &[u8]) {
     put_prefix(out, field, bytes.len());
     out.extend_from_slice(bytes);
 }

@@ -7,7 +7,7 @@ mod builder;
 mod checked;
 mod columns;
 mod compress;
-mod fields;
+pub(crate) mod fields;
 mod page;
 mod piece;
 mod query;
@@ -29,6 +29,11 @@ pub(crate) use transcode::transcode;
 pub(crate) const SESSION_PATH: &str = "/NUnifiedAgentProto.UnifiedAgentService/Session";
 pub(crate) const READ_PATH: &str = "/ackline.v1.Consumers/Read";
 pub(crate) const CONTROL_PATH: &str = "/ackline.v1.Consumers/Control";
+#[cfg(feature = "otlp")]
+pub(crate) const OTLP_LOGS_PATH: &str = "/opentelemetry.proto.collector.logs.v1.LogsService/Export";
+/// The methods of OTLP begin with this.
+#[cfg(any(feature = "otlp", sockets))]
+pub(crate) const OTLP_PREFIX: &str = "/opentelemetry.proto.collector.";
 
 /// The key of the session metadata that names the queue.
 pub(crate) const QUEUE_KEY: &str = "_queue";

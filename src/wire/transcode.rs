@@ -5,7 +5,7 @@ use super::compress::{MIN_COMPRESSED_BYTES, looks_compressible};
 use super::page::encode_origin;
 use super::v1::Encoding;
 use super::v1::piece::Piece;
-use super::{BatchBuilder, Malformed, encode_block, v1};
+use super::{BatchBuilder, DraftRow, Malformed, encode_block, v1};
 use crate::model::{NewRecord, Record};
 use crate::runtime::Pool;
 
@@ -93,9 +93,7 @@ fn take_run(records: &mut &[Record], pool: &Pool) -> Option<v1::Run> {
         meta.clear();
         meta.extend(record.own_meta());
         let new = NewRecord::new(record.payload()).with_meta(&meta);
-        let follows = |last: &super::DraftRow| {
-            last.number < record.seq_no() && meta.len() <= NewRecord::MAX_KEYS
-        };
+        let follows = |last: &DraftRow| last.number < record.seq_no();
         if !builder.has_room(&new, usize::MAX) || !builder.rows().last().is_none_or(follows) {
             break;
         }

@@ -55,10 +55,11 @@ fn no_coding_of_a_body_is_stored_as_text() {
         ("Transfer-Encoding: gzip, chunked\r\n", 501),
         ("Transfer-Encoding: gzip\r\nTransfer-Encoding: chunked\r\n", 501),
         (
-            "Transfer-Encoding: chunked\r\nContent-Encoding: identity\r\nContent-Encoding: gzip\r\n",
+            "Transfer-Encoding: chunked\r\nContent-Encoding: identity\r\nContent-Encoding: br\r\n",
             415,
         ),
-        ("Transfer-Encoding: chunked\r\nContent-Encoding: identity, gzip\r\n", 415),
+        ("Transfer-Encoding: chunked\r\nContent-Encoding: gzip, gzip\r\n", 415),
+        ("Transfer-Encoding: chunked\r\nContent-Encoding: identity, gzip\r\n", 400),
     ] {
         Reply::read(raw(&server, headers, b"2\r\n\x1f\x8b\r\n0\r\n\r\n")).error(status);
     }

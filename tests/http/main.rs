@@ -5,6 +5,7 @@
 mod process;
 
 mod access;
+mod bodies;
 mod client;
 mod commands;
 mod consuming;

@@ -83,7 +83,8 @@ fn valid_value(parameter: &str) -> &'static str {
         "msg_type" => "object",
         "since" => "1h",
         "until" => "now",
-        "where" => "_type=object",
+        "split" => "lines",
+        "meta" | "where" => "_type=object",
         _ => "1",
     }
 }

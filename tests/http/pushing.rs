@@ -125,7 +125,7 @@ fn a_push_that_cannot_mean_what_it_says_is_refused() {
     ] {
         server.call("POST", &format!("q/messages?{query}"), b"a").error(400);
     }
-    server.with("Content-Encoding: gzip").call("POST", "q/messages", b"a").error(415);
+    server.with("Content-Encoding: br").call("POST", "q/messages", b"a").error(415);
     assert_eq!(server.get("/api/v1/queues").ok()["queues"], json!([]));
     server.with(LINES).call("POST", "q/messages", b"\xFF\xFEa").error(400);
 }

@@ -163,3 +163,24 @@ fn an_agent_that_would_ignore_a_query_is_not_believed() {
     let error = lab.now(client.query("q", Query::default())).unwrap_err();
     assert!(matches!(error, ReadError::Agent(status) if status.code() == Code::Unimplemented));
 }
+
+#[test]
+fn rules_see_into_compressed_batches_and_a_resend_stores_nothing_twice() {
+    let mut lab = Lab::with(|config| {
+        (config.queue.redact, config.queue.drop) =
+            (vec![r"10\.0\.3\.\d+".into()], vec!["INFO".into()]);
+    });
+    let meta = [("peer".into(), "10.0.3.1".into())].into();
+    let (sender, lines) =
+        (lab.sender_on(metered(&lab), SessionConfig { meta, ..Default::default() }), backlog().0);
+    lab.agent.hold_acks(true);
+    lines.iter().chain([&"INFO".into()]).for_each(|line| drop(sender.try_feed(line).unwrap()));
+    lab.pass(SECOND);
+    lab.agent.hold_acks(false);
+    lab.agent.restart().unwrap();
+    lab.finish(sender.flush()).unwrap();
+    let stored = lab.stored();
+    assert_eq!(stored.len(), lines.iter().filter(|line| line.contains("WARN")).count());
+    assert!(stored.iter().all(|line| !line.contains("10.0.3.")) && sender.counters().in_doubt == 0);
+    assert_eq!(lab.agent.stored("default")[0].meta_value("peer"), Some("[REDACTED]"));
+}

@@ -27,8 +27,11 @@ fn remote(lab: &mut Lab) -> Consumer {
 
 /// A call as a listener on a socket makes it, past its first response.
 fn body(lab: &mut Lab) -> Reply {
-    let mut reply =
-        lab.agent.agent().call_for_body(READ, stream::iter([Ok(Inbound::Message(READ_Q))]).boxed());
+    let mut reply = lab.agent.agent().call_for_body(
+        READ,
+        &(),
+        stream::iter([Ok(Inbound::Message(READ_Q))]).boxed(),
+    );
     lab.now(reply.messages.try_next()).unwrap();
     reply
 }

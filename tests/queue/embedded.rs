@@ -56,7 +56,7 @@ fn a_named_producer_may_repeat_numbers_but_not_skip_them() {
     let queue = bench.open();
     assert_eq!(
         now(queue.append_as("p", 2, ["b", "c"])).unwrap(),
-        Appended { stored: 1, duplicates: 1 }
+        Appended { stored: 1, duplicates: 1, dropped: 0 }
     );
     assert!(matches!(
         now(queue.append_as("p", 5, ["e"])),

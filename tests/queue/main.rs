@@ -12,4 +12,5 @@ mod logs;
 mod packing;
 mod queries;
 mod room;
+mod rules;
 mod shortages;

@@ -11,6 +11,7 @@ mod process;
 mod rejections;
 mod reload;
 mod shell;
+mod syslog;
 mod units;
 mod working;
 

@@ -100,7 +100,14 @@ impl<R: Runtime> H2Transport<R> {
         }
         let chunks = stream::poll_fn(move |cx| call.poll_response(&mut body, cx));
         let messages = deframe(chunks, Pool::default()).try_filter_map(|inbound| {
-            future::ok(if let Inbound::Message(message) = inbound { Some(message) } else { None })
+            future::ready(match inbound {
+                Inbound::Arriving(_) => Ok(None),
+                Inbound::Message(message) => Ok(Some(message)),
+                Inbound::Compressed(_) => Err(Status::new(
+                    crate::model::Code::Internal,
+                    "a response is compressed, unasked",
+                )),
+            })
         });
         Ok(Reply { max_request_size, messages: messages.boxed() })
     }

@@ -106,8 +106,10 @@ async fn serve_call(
     }
     let chunks =
         stream::poll_fn(move |cx| poll_chunk(&mut requests, cx).map_err(Status::unavailable));
-    let mut reply = service.call_for_body(head.uri.path(), deframe(chunks, pool).boxed());
-    let mut body = respond.send_response(headers::response(reply.max_request_size, ()), false)?;
+    let mut reply =
+        service.call_for_body(head.uri.path(), &head.headers, deframe(chunks, pool).boxed());
+    let mut body = respond
+        .send_response(headers::response(head.uri.path(), reply.max_request_size, ()), false)?;
     poll_fn(|cx| {
         while body.poll_reset(cx).is_pending() && ready!(poll_ready(&mut body, cx)) {
             match ready!(reply.messages.poll_next_unpin(cx)) {

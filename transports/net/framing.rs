@@ -54,14 +54,15 @@ struct Deframer {
 
 enum State {
     Prefix([u8; PREFIX_BYTES], usize),
-    Message { len: usize, gathered: Option<Buffer> },
+    Message { len: usize, is_compressed: bool, gathered: Option<Buffer> },
 }
 
 impl Deframer {
     /// `None` once the chunk is used up.
     fn next(&mut self) -> Result<Option<Inbound>, Status> {
+        let is_compressed = matches!(self.state, State::Message { is_compressed: true, .. });
         let message = match &mut self.state {
-            State::Message { len, gathered: None } if *len <= self.chunk.len() => {
+            State::Message { len, gathered: None, .. } if *len <= self.chunk.len() => {
                 self.chunk.split_to(*len)
             }
             _ if self.chunk.is_empty() => {
@@ -77,10 +78,10 @@ impl Deframer {
                     return Ok(None);
                 }
                 let len = parse_prefix(*prefix)?;
-                self.state = State::Message { len, gathered: None };
+                self.state = State::Message { len, is_compressed: prefix[0] == 1, gathered: None };
                 return Ok(Some(Inbound::Arriving(len)));
             }
-            State::Message { len, gathered } => {
+            State::Message { len, gathered, .. } => {
                 let buffer = gathered.get_or_insert_with(|| self.pool.take(*len));
                 let count = self.chunk.len().min(*len - buffer.len());
                 buffer.extend_from_slice(&self.chunk.split_to(count));
@@ -91,15 +92,17 @@ impl Deframer {
             }
         };
         self.state = State::Prefix([0; PREFIX_BYTES], 0);
-        Ok(Some(Inbound::Message(message)))
+        Ok(Some(if is_compressed {
+            Inbound::Compressed(message)
+        } else {
+            Inbound::Message(message)
+        }))
     }
 }
 
 fn parse_prefix([compressed, len @ ..]: [u8; PREFIX_BYTES]) -> Result<usize, Status> {
     match u32::from_be_bytes(len) as usize {
-        _ if compressed != 0 => {
-            Err(Status::new(Code::Unimplemented, "compressed messages are not supported"))
-        }
+        _ if compressed > 1 => Err(Status::new(Code::Internal, "a message has an unknown flag")),
         len if len > MAX_FRAMED_BYTES => Err(Status::new(
             Code::ResourceExhausted,
             format_args!("a message of {len} bytes is above every limit"),
@@ -128,7 +131,7 @@ mod tests {
         for inbound in block_on_stream(deframe(stream::iter(chunks), Pool::default())) {
             match inbound {
                 Ok(Inbound::Arriving(len)) => announced = Some(len),
-                Ok(Inbound::Message(message)) => {
+                Ok(Inbound::Message(message) | Inbound::Compressed(message)) => {
                     assert_eq!(announced.take(), Some(message.len()));
                     messages.push(message);
                 }

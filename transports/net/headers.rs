@@ -3,15 +3,25 @@
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 
+use crate::runtime::transport::Headers;
+use crate::wire::OTLP_PREFIX;
+
 pub(crate) const GRPC_CONTENT: HeaderValue = HeaderValue::from_static("application/grpc");
 pub(crate) const MAX_HEADER_BYTES: u32 = 16 << 10;
 const SIZE_HEADER: &str = "ua-max-receive-message-size";
 
-pub(crate) fn response<B>(max_request_size: Option<usize>, body: B) -> Response<B> {
+impl Headers for HeaderMap {
+    fn get(&self, name: &str) -> Option<&[u8]> {
+        Self::get(self, name).map(HeaderValue::as_bytes)
+    }
+}
+
+pub(crate) fn response<B>(path: &str, max_request_size: Option<usize>, body: B) -> Response<B> {
     let mut response = Response::new(body);
     let headers = response.headers_mut();
     headers.insert(CONTENT_TYPE, GRPC_CONTENT);
-    headers.insert("grpc-accept-encoding", HeaderValue::from_static("identity"));
+    let codings = if path.starts_with(OTLP_PREFIX) { "identity,gzip,zstd" } else { "identity" };
+    headers.insert("grpc-accept-encoding", HeaderValue::from_static(codings));
     if let Some(size) = max_request_size {
         headers.insert(SIZE_HEADER, size.into());
     }

@@ -65,7 +65,13 @@ pub(super) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
 }
 
 /// The connections that `accept` gets from `listener`, one after another.
-#[cfg(any(feature = "tonic", feature = "http", feature = "smol", feature = "async-std"))]
+#[cfg(any(
+    feature = "tonic",
+    feature = "http",
+    feature = "syslog",
+    feature = "smol",
+    feature = "async-std"
+))]
 pub(super) fn accept_loop<L, F>(
     listener: L,
     accept: fn(std::sync::Arc<L>) -> F,

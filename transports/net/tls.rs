@@ -10,6 +10,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustls::InvalidMessage::InvalidContentType;
 use rustls::client::Resumption;
@@ -57,7 +58,10 @@ pub struct ClientTls {
 
 /// What a listener needs to speak TLS. Clones share it, and so see a reload.
 #[derive(Clone)]
-pub struct ServerTls(Arc<Lock<ServerConfig>>);
+pub struct ServerTls {
+    config: Arc<Lock<ServerConfig>>,
+    asks_for_certificates: Arc<AtomicBool>,
+}
 
 /// A file or a name that cannot be used. The operator's fault.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -111,7 +115,10 @@ impl ServerTls {
         if let Err(error) = check_dates(&chain, &files.certificate) {
             tracing::error!(%error, "clients will reject the agent's certificate");
         }
-        Ok(Self(Arc::new(Lock::new(server_config(files, chain)?))))
+        Ok(Self {
+            config: Arc::new(Lock::new(server_config(files, chain)?)),
+            asks_for_certificates: Arc::new(files.client_ca.is_some().into()),
+        })
     }
 
     /// Reads the files for the connections to come; open ones go on. A certificate that is not
@@ -119,8 +126,14 @@ impl ServerTls {
     pub fn reload(&self, files: &ServerTlsFiles) -> Result<(), TlsError> {
         let chain = certificates(&files.certificate)?;
         check_dates(&chain, &files.certificate)?;
-        *self.0.lock() = server_config(files, chain)?;
+        *self.config.lock() = server_config(files, chain)?;
+        self.asks_for_certificates.store(files.client_ca.is_some(), Relaxed);
         Ok(())
+    }
+
+    #[cfg(feature = "syslog")]
+    pub(crate) fn asks_for_certificates(&self) -> bool {
+        self.asks_for_certificates.load(Relaxed)
     }
 
     /// Shakes hands within the connect timeout, and logs a failure.
@@ -131,7 +144,7 @@ impl ServerTls {
         protocol: &[u8],
         clock: &dyn Clock,
     ) -> io::Result<Box<dyn Io>> {
-        let mut config = self.0.lock().clone();
+        let mut config = self.config.lock().clone();
         config.alpn_protocols = vec![protocol.to_vec()];
         match within_connect_timeout(clock, TlsAcceptor::from(Arc::new(config)).accept(io)).await {
             Ok(secured) => Ok(Box::new(secured)),

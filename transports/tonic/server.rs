@@ -102,8 +102,9 @@ fn serve_call(
     let frames = stream::poll_fn(move |cx| Pin::new(&mut body).poll_frame(cx));
     let chunks =
         frames.map_ok(|frame| frame.into_data().unwrap_or_default()).map_err(Status::unavailable);
-    let reply = service.call_for_body(head.uri.path(), deframe(chunks, pool).boxed());
-    headers::response(reply.max_request_size, ResponseBody(Some(reply.messages)))
+    let reply =
+        service.call_for_body(head.uri.path(), &head.headers, deframe(chunks, pool).boxed());
+    headers::response(head.uri.path(), reply.max_request_size, ResponseBody(Some(reply.messages)))
 }
 
 impl Body for ResponseBody {

@@ -1,6 +1,6 @@
 //! The flags that make a read a query.
 
-use crate::http::query::key_and_value;
+use crate::http::key_and_value;
 use crate::http::time::Moment;
 use crate::model::Query;
 

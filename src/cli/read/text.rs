@@ -10,7 +10,9 @@ use crate::model::{Record, steers_terminal};
 
 /// Select Graphic Rendition codes.
 const DIM: &str = "2";
-const COLOURED_KEYS: [(&str, &str); 2] = [("_host", "36"), ("_file", "35")];
+/// For the host and the file. Syslog and OTLP have other keys for those.
+const COLOURED_KEYS: [(&[&str], &str); 2] =
+    [(&["_host", "host.name"], "36"), (&["_file", "_app", "service.name"], "35")];
 const TIME: DateTimePrinter = DateTimePrinter::new().precision(Some(3));
 
 #[derive(Clone)]
@@ -32,8 +34,12 @@ impl Text {
         let time = Timestamp::from_microsecond(micros).unwrap_or(Timestamp::MAX);
         let time = TIME.timestamp_with_offset_to_string(&time, self.zone.to_offset(time));
         self.field(&time, DIM, out)?;
-        for (key, colour) in COLOURED_KEYS {
-            self.field(record.meta_value(key).unwrap_or("-"), colour, out)?;
+        for (keys, colour) in COLOURED_KEYS {
+            self.field(
+                keys.iter().find_map(|key| record.meta_value(key)).unwrap_or("-"),
+                colour,
+                out,
+            )?;
         }
         escape(record.payload(), self.is_terminal, out)
     }

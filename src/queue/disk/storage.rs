@@ -16,11 +16,12 @@ use crate::runtime::{Clock, Job, Lock, Pool, Threads, Workers, run_or_block, unb
 /// For records between the network and the disk, in all queues together. A larger message gets
 /// in alone.
 pub(crate) const MEMORY_BUDGET: u64 = 12 << 20;
-/// For messages that arrive slowly, which would otherwise keep the fast ones waiting.
+/// For messages that arrive slowly or have yet to be decoded, which would otherwise keep the fast ones waiting.
 const SLOW_MEMORY_BUDGET: u64 = 48 << 20;
 
-/// How many threads prepare queries at once, so that they never take all from the writers.
-const MAX_PLANNERS: u64 = 4;
+/// How many threads decode requests and prepare queries at once. That bounds their memory, and leaves
+/// threads to the writers.
+const MAX_COMPUTING: u64 = 4;
 
 /// Regular files to lock, because a lock on a directory does not reach another host through NFS.
 pub(crate) const AGENT_LOCK: &str = ".agent.lock";
@@ -52,7 +53,7 @@ pub struct Storage {
     pub(crate) pool: Pool,
     /// One queue packs at a time, which bounds the memory and the cores that packing takes.
     pub(crate) packing: Arc<Gate>,
-    planning: Arc<Gate>,
+    computing: Arc<Gate>,
     /// The bytes of records that all its queues have stored, before compression.
     pub(crate) ingested: Arc<AtomicU64>,
     queues: Arc<Lock<Vec<Weak<dyn Neighbour>>>>,
@@ -78,7 +79,7 @@ impl Storage {
             slow_memory: Gate::new(SLOW_MEMORY_BUDGET),
             pool: Pool::default(),
             packing: Gate::new(1),
-            planning: Gate::new(MAX_PLANNERS),
+            computing: Gate::new(MAX_COMPUTING),
             ingested: Arc::default(),
             queues: Arc::default(),
         }
@@ -96,13 +97,19 @@ impl Storage {
         async { result.await.unwrap_or(Err(QueueError::Closed)) }
     }
 
-    /// As `unblock`, for the preparation of a query. It waits for its turn.
-    pub(crate) async fn plan<T: Send + 'static>(
+    /// As `unblock`, for work that a client can make long. It waits for its turn.
+    pub(crate) async fn compute<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T, QueueError> + Send + 'static,
     ) -> Result<T, QueueError> {
-        let turn = self.planning.request(1).granted().await;
+        let turn = self.computing.request(1).granted().await;
         self.unblock(move || work().inspect(|_| drop(turn))).await
+    }
+
+    /// Waits for memory for a message that is arriving. A larger one than the budget gets in alone.
+    #[cfg(any(feature = "otlp", feature = "syslog"))]
+    pub(crate) async fn memory_for_arrival(&self, bytes: usize) -> crate::queue::gate::Permit {
+        self.slow_memory.request((bytes as u64).min(SLOW_MEMORY_BUDGET)).granted().await
     }
 
     /// The disk's free bytes. If that is unknown, only a failed write shows a full disk. It blocks.

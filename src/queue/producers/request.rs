@@ -23,22 +23,30 @@ pub struct Appended {
     pub stored: u64,
     /// How many the queue had already.
     pub duplicates: u64,
+    /// How many the queue's `drop` rules have left out.
+    pub dropped: u64,
 }
 
 impl std::ops::AddAssign for Appended {
     fn add_assign(&mut self, other: Self) {
         self.stored += other.stored;
         self.duplicates += other.duplicates;
+        self.dropped += other.dropped;
     }
 }
 
 pub(crate) struct Append {
     /// All or none of them are stored.
-    pub(crate) batches: Vec<CheckedBatch>,
-    /// An encoded `Origin`.
-    pub(crate) origin: Bytes,
+    pub(crate) parts: Vec<Part>,
     pub(crate) requester: Requester,
     pub(crate) reservation: Reservation,
+}
+
+#[derive(Clone)]
+pub(crate) struct Part {
+    /// An encoded `Origin`.
+    pub(crate) origin: Bytes,
+    pub(crate) batch: CheckedBatch,
 }
 
 pub(crate) enum Requester {

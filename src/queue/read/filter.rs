@@ -1,8 +1,8 @@
 //! Decides which records a query wants.
 
-use super::grep::Grep;
 use crate::model::Record;
 use crate::queue::QueueError;
+use crate::queue::pattern::Pattern;
 use crate::runtime::Pool;
 use crate::wire::stored::Extent;
 use crate::wire::v1;
@@ -14,7 +14,7 @@ const MAX_KEYS: usize = 64;
 pub(crate) struct Filter {
     since: u64,
     until: Option<u64>,
-    grep: Option<Grep>,
+    grep: Option<Pattern>,
     meta: Vec<v1::Label>,
     pub(super) tail: Option<u64>,
 }
@@ -33,7 +33,7 @@ impl Filter {
         if grep.as_ref().is_some_and(|pattern| pattern.len() > MAX_PATTERN_BYTES) {
             return invalid("the pattern is longer than 16 KiB");
         }
-        match grep.as_deref().map(Grep::new).transpose() {
+        match grep.as_deref().map(Pattern::new).transpose() {
             Ok(grep) => Ok(Self { since: since.unwrap_or(0), until, grep, meta, tail }),
             Err(cause) => invalid(&format!("the pattern cannot be used: {cause}")),
         }

@@ -3,7 +3,6 @@
 pub(super) mod budget;
 pub(super) mod fetch;
 pub(super) mod filter;
-mod grep;
 mod scan;
 pub(super) mod search;
 pub(super) mod serve;

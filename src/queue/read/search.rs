@@ -108,7 +108,7 @@ impl Question {
             let parts = parts.into_iter().map(|(offsets, it)| Part { offsets, bytes: it.bytes });
             Ok((parts.collect(), covered))
         };
-        self.scan.shared.storage.plan(plan).await
+        self.scan.shared.storage.compute(plan).await
     }
 
     /// Runs `work` on a thread, once there is memory for the part. Memory is granted in the order of

@@ -1,7 +1,9 @@
-//! A query's regular expression, in a build that has the feature `regex`.
+//! A regular expression of a query or a rule, in a build that has the feature `regex`.
+
+use std::ops::Range;
 
 #[cfg(feature = "regex")]
-pub(super) struct Grep {
+pub(super) struct Pattern {
     regex: regex::bytes::Regex,
     /// Whether a match in a payload is also one in a text that has the payload as some of its lines.
     survives_joining: bool,
@@ -10,7 +12,7 @@ pub(super) struct Grep {
 }
 
 #[cfg(feature = "regex")]
-impl Grep {
+impl Pattern {
     pub(super) fn new(pattern: &str) -> Result<Self, String> {
         let mut parser = regex_syntax::ParserBuilder::new().multi_line(true).utf8(false).build();
         // The parser's own message has several lines.
@@ -30,6 +32,11 @@ impl Grep {
 
     pub(super) fn matches(&self, payload: &[u8]) -> bool {
         self.regex.is_match(payload)
+    }
+
+    /// Where it matches, without empty matches.
+    pub(super) fn find_all(&self, text: &[u8], found: &mut Vec<Range<usize>>) {
+        found.extend(self.regex.find_iter(text).filter(|it| !it.is_empty()).map(|it| it.range()));
     }
 
     /// `text` has whole payloads, each with a newline after it. Each one that matches has one of the
@@ -66,15 +73,19 @@ fn can_match_newline(pattern: &regex_syntax::hir::Hir) -> bool {
 }
 
 #[cfg(not(feature = "regex"))]
-pub(super) enum Grep {}
+pub(super) enum Pattern {}
 
 #[cfg(not(feature = "regex"))]
-impl Grep {
+impl Pattern {
     pub(super) fn new(_: &str) -> Result<Self, String> {
         Err("this build of ackline lacks the feature `regex`".into())
     }
 
     pub(super) fn matches(&self, _: &[u8]) -> bool {
+        match *self {}
+    }
+
+    pub(super) fn find_all(&self, _: &[u8], _: &mut Vec<Range<usize>>) {
         match *self {}
     }
 
