@@ -3,11 +3,11 @@
 //! `cargo bench --bench storage -- [FOLDER]` takes the `*.log` files of a folder, or makes up some
 //! lines. It needs `zstd` and `rg`.
 
-#[path = "../tests/support/logs.rs"]
-mod logs;
 #[path = "../tests/support/process.rs"]
 mod process;
 mod support;
+#[path = "support/text.rs"]
+mod text;
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -34,10 +34,7 @@ const SETTLING: Duration = Duration::from_secs(40);
 
 fn main() {
     use_the_real_disk();
-    let text = match std::env::args().skip(1).find(|argument| argument != "--bench") {
-        Some(folder) => read_logs(folder.as_ref()),
-        None => logs::lines(1).take(32_000).flat_map(|line| (line + "\n").into_bytes()).collect(),
-    };
+    let text = text::logs();
     sizes(&text);
     let dir = tempfile::tempdir().unwrap();
     let (large, random) = (dir.path().join("large.log"), dir.path().join("random.log"));
@@ -49,16 +46,6 @@ fn main() {
     File::open(&random).and_then(|file| file.sync_all()).unwrap();
     costs(&large, &random);
     searches(&large);
-}
-
-fn read_logs(folder: &Path) -> Vec<u8> {
-    let mut paths = Vec::from_iter(fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()));
-    paths.retain(|path| path.extension().is_some_and(|it| it == "log"));
-    paths.sort();
-    let read = |path| {
-        fs::read_to_string(path).unwrap().lines().fold(String::new(), |all, line| all + line + "\n")
-    };
-    paths.iter().map(read).collect::<String>().into()
 }
 
 fn sizes(text: &[u8]) {

@@ -7,7 +7,7 @@
 //! | consume them from an agent | [`Client`] and its [`Consumer`] |
 //! | keep a durable queue in this process | [`Queue`] |
 //! | run an agent in this process | [`agent::Agent`] |
-//! | bring records in from files or elsewhere | [`input`] |
+//! | bring records in from files, syslog or elsewhere | [`input`] |
 //! | send a queue on | [`forward`] |
 //! | choose a runtime | [`transports`] |
 //! | test code that uses any of these | [`testing`] |

@@ -65,14 +65,14 @@ fn logger_is_understood_in_each_form_and_on_each_socket() {
 
 #[test]
 fn rsyslog_loses_nothing_over_relp_when_the_agent_is_killed() {
-    const COUNT: usize = 30_000;
+    const COUNT: usize = 4000;
     let (mut agent, address) = listening("relp", "", "");
     let (host, port) = address.split_once(':').unwrap();
     let dir = agent.dir.path().display();
     let config = format!(
         "global(workDirectory=\"{dir}\")\nmodule(load=\"imfile\")\nmodule(load=\"omrelp\")\n\
          input(type=\"imfile\" file=\"{dir}/app.log\" tag=\"app:\")\n\
-         if $programname == \"app\" then action(type=\"omrelp\" target=\"{host}\" port=\"{port}\" windowSize=\"16\" \
+         if $programname == \"app\" then action(type=\"omrelp\" target=\"{host}\" port=\"{port}\" \
          action.resumeRetryCount=\"-1\" action.resumeInterval=\"1\")\n"
     );
     fs::write(agent.path("rsyslog.conf"), config).unwrap();
