@@ -1,7 +1,7 @@
 //! Record metadata by column: for each key its values, and the runs of records without it.
 
 use super::Malformed;
-use super::fields::{Numbers, put_bytes, put_varint};
+use super::fields::{Numbers, Value, WRONG_TYPE, put_bytes, put_varint};
 use crate::model::Span;
 
 const KEY: u64 = 1;
@@ -23,17 +23,26 @@ pub(super) struct ColumnReader {
 impl ColumnReader {
     /// Checks the item against a batch of `records`.
     pub(super) fn parse(item: Span, records: u64, data: &[u8]) -> Result<Self, Malformed> {
-        let (mut key, mut keys) = (Span::default(), item);
-        while let Some(last) = keys.next_bytes(KEY, data)? {
-            key = last;
+        let (mut key, mut runs, mut values_left) = (Span::default(), Span::default(), 0);
+        let (mut rest, mut start) = (item, item.start);
+        while let Some(field) = rest.next_field(data)? {
+            match field {
+                (KEY, Value::Bytes(last)) => key = last,
+                (VALUE, Value::Bytes(value)) => {
+                    // ASCII is the quicker test, and most values pass it.
+                    if !data[value.range()].is_ascii() {
+                        value.text(data)?;
+                    }
+                    values_left += 1;
+                }
+                (KEY | VALUE, _) => return Err(WRONG_TYPE),
+                (SKIP_START | SKIP_LENGTH, _) => runs.cover(start, rest.start),
+                _ => {}
+            }
+            start = rest.start;
         }
         key.text(data)?;
-        let (mut values, mut values_left) = (item, 0);
-        while let Some(value) = values.next_bytes(VALUE, data)? {
-            value.text(data)?;
-            values_left += 1;
-        }
-        let (starts, lengths) = (Numbers::new(SKIP_START, item), Numbers::new(SKIP_LENGTH, item));
+        let (starts, lengths) = (Numbers::new(SKIP_START, runs), Numbers::new(SKIP_LENGTH, runs));
         let mut column = Self { key, values: item, starts, lengths, run: None };
         column.run = column.next_run(data)?;
 

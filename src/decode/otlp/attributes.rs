@@ -2,7 +2,7 @@
 
 use super::message::{for_each_field, text};
 use super::value::{AnyValue, write_quoted};
-use crate::decode::labels::{Labels, append, is_reserved};
+use crate::decode::labels::{Labels, is_reserved};
 use crate::model::NewRecord;
 use crate::wire::Malformed;
 
@@ -32,6 +32,7 @@ impl Described {
     }
 
     /// Adds a member to the shape, and returns the buffer for its value.
+    #[inline(always)]
     pub(super) fn member(&mut self, name: &str) -> &mut String {
         self.shape.push_str(if self.shape.is_empty() { "{\"" } else { ",\"" });
         self.shape.push_str(name);
@@ -39,12 +40,14 @@ impl Described {
         &mut self.shape
     }
 
+    #[inline(always)]
     pub(super) fn number_unless_zero(&mut self, name: &str, number: i64) {
         if number != 0 {
-            append(self.member(name), number);
+            self.member(name).push_str(itoa::Buffer::new().format(number));
         }
     }
 
+    #[inline(always)]
     pub(super) fn label_unless_empty(&mut self, key: &str, value: &[u8]) {
         if !value.is_empty() {
             self.labels.push(key, &text(value));

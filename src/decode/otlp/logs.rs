@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use super::attributes::{Described, Owner};
 use super::message::{bytes_field, for_each_field};
 use super::value::AnyValue;
-use crate::decode::labels::{append, is_reserved};
+use crate::decode::labels::is_reserved;
 use crate::model::NewRecord;
 use crate::wire::Malformed;
 
@@ -201,7 +201,8 @@ impl<'a> Fields<'a> {
         let times = own.labels.begin(&["_otlp_times"]);
         for (nanos, after) in [(self.time, ","), (self.observed, "")] {
             if let Some(micros) = micros.filter(|_| nanos > 0) {
-                append(times, nanos.wrapping_sub(micros * 1000) as i64);
+                times
+                    .push_str(itoa::Buffer::new().format(nanos.wrapping_sub(micros * 1000) as i64));
             }
             times.push_str(after);
         }

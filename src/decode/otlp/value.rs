@@ -11,7 +11,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::message::{bytes_field, for_each_field, text};
+use super::message::{for_each_field, text};
 use crate::decode::labels::append;
 use crate::wire::Malformed;
 
@@ -52,7 +52,16 @@ impl<'a> AnyValue<'a> {
     /// Of a `KeyValue`.
     #[inline]
     pub(super) fn with_key(message: &'a [u8]) -> Result<(&'a [u8], Self), Malformed> {
-        Ok((bytes_field(message, 1)?, Self::parse(bytes_field(message, 2)?)?))
+        let (mut key, mut value) = (&[][..], &[][..]);
+        for_each_field(message, |number, field| {
+            match number {
+                1 => key = field.bytes()?,
+                2 => value = field.bytes()?,
+                _ => {}
+            }
+            Ok::<_, Malformed>(())
+        })?;
+        Ok((key, Self::parse(value)?))
     }
 
     pub(super) fn write(self, out: &mut String, letters: &mut String) -> Result<(), Malformed> {
@@ -103,7 +112,7 @@ impl<'a> AnyValue<'a> {
             }
             _ if self.write_as_string(&mut string, letters) => write_quoted(out, &string),
             Self::Bool(flag) => append(out, flag),
-            Self::Int(number) => append(out, number),
+            Self::Int(number) => out.push_str(itoa::Buffer::new().format(number)),
             // It always has a point or an exponent, which tells it from an integer.
             Self::Double(number) => append(out, format_args!("{number:?}")),
             Self::Array(items) | Self::Map(items) => {
