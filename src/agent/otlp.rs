@@ -166,7 +166,7 @@ impl Export {
         let (bundle, now) = (queue.bundle(Bytes::new()), queue.storage().clock.unix_micros());
         let mut records =
             Records { queue, bundle, now, limit: limit * MAX_GROWTH, shared_bytes: 0 };
-        otlp::decode(&body, &mut records).map_err(|Refusal(status)| status)?;
+        otlp::decode(&body, limit, &mut records).map_err(|Refusal(status)| status)?;
         Ok(records.bundle.finish()?)
     }
 }
@@ -174,10 +174,10 @@ impl Export {
 impl Sink for Records<'_> {
     type Error = Refusal;
 
-    fn share(&mut self, meta: &[(&str, &str)]) -> Result<(), Refusal> {
+    fn share(&mut self, meta: &[(&str, &str)], read: usize) -> Result<(), Refusal> {
         let origin = encode_origin("", meta)?;
         // It counts even if it is the same again, which bounds the work too.
-        self.shared_bytes += origin.len();
+        self.shared_bytes += origin.len().max(read);
         Ok(self.bundle.set_origin(origin)?)
     }
 

@@ -36,10 +36,10 @@ mod text;
 #[cfg(feature = "files")]
 mod traces;
 
-#[cfg(any(feature = "files", feature = "http"))]
-pub(crate) use text::Charset;
 #[cfg(all(feature = "http", not(feature = "files")))]
 pub(crate) use text::Encoding;
+#[cfg(any(feature = "files", feature = "http"))]
+pub(crate) use text::{Charset, is_compressed};
 #[cfg(feature = "http")]
 pub(crate) use {array::Elements, individual::Individual, lines::first_line};
 #[cfg(feature = "files")]

@@ -98,3 +98,8 @@ impl Charset {
         (most - 3..=most).rev().find(is_boundary).unwrap_or(most)
     }
 }
+
+/// Whether some bytes begin as gzip or zstd does, which no text does.
+pub(crate) fn is_compressed(bytes: &[u8]) -> bool {
+    matches!(bytes, [0x1F, 0x8B, 0x08, ..] | [0x28, 0xB5, 0x2F, ..])
+}

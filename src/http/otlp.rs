@@ -19,6 +19,7 @@ use crate::wire::fields::{put_bytes, put_varint};
 
 const JSON: &str = "application/json";
 const PROTOBUF: &str = "application/x-protobuf";
+const PROTOBUF_TYPES: [&str; 2] = [PROTOBUF, "application/protobuf"];
 
 /// All need the right to write.
 pub(super) fn routes() -> [(&'static str, MethodRouter<Arc<Api>>); 3] {
@@ -29,9 +30,9 @@ pub(super) fn routes() -> [(&'static str, MethodRouter<Arc<Api>>); 3] {
 async fn export(State(api): State<Arc<Api>>, headers: HeaderMap, body: Body) -> Reply {
     let is_json = match &*media_type(&headers) {
         JSON => true,
-        PROTOBUF | "application/protobuf" => false,
+        other if PROTOBUF_TYPES.contains(&other) => false,
         _ => {
-            let error = format_args!("the content type is {PROTOBUF} or {JSON}");
+            let error = format_args!("the content type must be {PROTOBUF} or {JSON}");
             return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, error));
         }
     };
@@ -59,7 +60,7 @@ fn refusal(status: Status) -> ApiError {
 }
 
 pub(super) async fn errors_as_status(request: Request, next: Next) -> Response {
-    let is_json = media_type(request.headers()) == JSON;
+    let is_json = !PROTOBUF_TYPES.contains(&&*media_type(request.headers()));
     let mut response = next.run(request).await;
     let Some(message) = response.extensions().get::<ApiError>().map(ToString::to_string) else {
         return response;

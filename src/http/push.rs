@@ -17,11 +17,10 @@ use super::error::{ApiError, Reply, json};
 use super::hang_up::HangUp;
 use super::request::{Parameters, QueuePath, aside};
 use crate::agent::{Agent, AgentError, Principal};
-use crate::decode::{Charset, Elements, Encoding, first_line};
-use crate::model::{Loss, Name, NewRecord};
-use crate::queue::{Appended, Condition, Queue};
+use crate::decode::{Charset, Elements, Encoding, first_line, is_compressed};
+use crate::model::{GAP_KEY, Loss, Name, NewRecord};
+use crate::queue::{Appended, Condition, OWN_KEYS, Queue};
 use crate::runtime::{sleep_for, unless};
-use crate::wire::QUEUE_KEY;
 
 /// The last is what curl sends unless it is told otherwise.
 const LINE_TYPES: [&str; 5] = [
@@ -100,6 +99,9 @@ pub(super) async fn push(
         body.shrink_to_fit();
     }
     memory.shrink_to(body.len());
+    if is_split && is_compressed(&body) {
+        return Err(ApiError::invalid("the body is compressed: give its Content-Encoding"));
+    }
     let charset = Charset::of(&body, encoding);
     if is_split && charset.needs_decoding() {
         let advice = if charset.start > 0 {
@@ -232,9 +234,9 @@ impl FromStr for Split {
 
 fn shared_meta(parameters: &mut Parameters) -> Result<Vec<(String, String)>, ApiError> {
     let meta = parameters.take_pairs("meta")?;
-    match meta.iter().any(|(key, _)| key == QUEUE_KEY) {
-        true => Err(ApiError::invalid("the queue is chosen in the path, not in meta")),
-        false => Ok(meta),
+    match meta.iter().find(|(key, _)| key == GAP_KEY || OWN_KEYS.contains(&&**key)) {
+        Some((key, _)) => Err(ApiError::invalid(format_args!("meta: the key {key} is ackline's"))),
+        None => Ok(meta),
     }
 }
 

@@ -41,6 +41,8 @@ pub struct QueueStatus {
     pub held_bytes: u64,
     /// Its size limit.
     pub max_bytes: u64,
+    /// Whether it has rules that leave records out.
+    pub has_drop_rules: bool,
     /// How many sessions have a call open.
     pub session_count: u64,
     /// The first 100 of them, by id.

@@ -79,5 +79,9 @@ pub(crate) use read::budget::ReadBudget;
 pub(crate) use read::fetch::PieceStream;
 pub(crate) use read::serve::Fetched;
 #[cfg(feature = "cli")]
+#[cfg(feature = "http")]
+pub(crate) use rules::OWN_KEYS;
+#[cfg(feature = "v-queue")]
+pub(crate) use rules::REDACTED;
 pub(crate) use rules::Rules;
 pub(crate) use subscription::Subscription;

@@ -35,8 +35,8 @@ impl Pattern {
     }
 
     /// Where it matches, without empty matches.
-    pub(super) fn find_all(&self, text: &[u8], found: &mut Vec<Range<usize>>) {
-        found.extend(self.regex.find_iter(text).filter(|it| !it.is_empty()).map(|it| it.range()));
+    pub(super) fn find_all(&self, text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+        self.regex.find_iter(text).filter(|it| !it.is_empty()).map(|it| it.range())
     }
 
     /// `text` has whole payloads, each with a newline after it. Each one that matches has one of the
@@ -85,7 +85,7 @@ impl Pattern {
         match *self {}
     }
 
-    pub(super) fn find_all(&self, _: &[u8], _: &mut Vec<Range<usize>>) {
+    pub(super) fn find_all(&self, _: &[u8]) -> std::iter::Empty<Range<usize>> {
         match *self {}
     }
 

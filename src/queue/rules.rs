@@ -5,9 +5,9 @@ use std::borrow::Cow;
 use super::pattern::Pattern;
 use super::{QueueConfig, QueueError};
 
-const REDACTED: &[u8] = b"[REDACTED]";
+pub(crate) const REDACTED: &str = "[REDACTED]";
 /// ackline writes these values and relies on them. They hold numbers, ids and names of keys.
-const EXEMPT_KEYS: [&str; 9] = [
+pub(crate) const OWN_KEYS: [&str; 9] = [
     "_forwarded_by",
     "_gap_cause",
     "_origin_seq_no",
@@ -46,34 +46,61 @@ impl Rules {
         self.drop.iter().any(|pattern| pattern.matches(payload))
     }
 
-    /// Every pattern sees the text as it came, and matches that overlap become one.
-    pub(super) fn redact<'a>(&self, text: &'a [u8]) -> Cow<'a, [u8]> {
-        let mut found = Vec::new();
-        self.redact.iter().for_each(|pattern| pattern.find_all(text, &mut found));
-        if found.is_empty() {
-            return text.into();
+    /// `None` if the result would be above `room`, from which it is taken.
+    pub(super) fn redact<'a>(&self, text: &'a [u8], room: &mut usize) -> Option<Cow<'a, [u8]>> {
+        self.redact_from(0, text, room)
+    }
+
+    /// A pattern such as `password=\S+` also finds the value of the key `password`.
+    pub(super) fn redact_value<'a>(
+        &self,
+        (key, value): (&str, &'a str),
+        room: &mut usize,
+    ) -> Option<Cow<'a, str>> {
+        *room = room.checked_sub(key.len())?;
+        if self.redact.is_empty() || OWN_KEYS.contains(&key) {
+            *room = room.checked_sub(value.len())?;
+            return Some(value.into());
         }
-        found.sort_unstable_by_key(|range| range.start);
-        let (mut redacted, mut end) = (Vec::with_capacity(text.len()), 0);
-        for range in found {
+        let pair = [key, "=", value].concat();
+        let found = self.redact.iter().flat_map(|pattern| pattern.find_all(pair.as_bytes()));
+        let ends = found.filter(|range| range.start < key.len()).map(|range| range.end);
+        let hidden = ends.max().unwrap_or(0).saturating_sub(key.len() + 1);
+        Some(match self.redact_from(hidden, value.as_bytes(), room)? {
+            Cow::Borrowed(_) => value.into(),
+            // A pattern on bytes can cut a character in two.
+            Cow::Owned(bytes) => String::from_utf8_lossy(&bytes).into_owned().into(),
+        })
+    }
+
+    /// The first `hidden` bytes count as a match. Every pattern sees the text as it came, and
+    /// matches that overlap become one.
+    fn redact_from<'a>(
+        &self,
+        hidden: usize,
+        text: &'a [u8],
+        room: &mut usize,
+    ) -> Option<Cow<'a, [u8]>> {
+        let matching = self.redact.iter().filter(|pattern| pattern.matches(text));
+        let mut found = Vec::from_iter(matching.map(|pattern| pattern.find_all(text).peekable()));
+        let in_order = std::iter::from_fn(|| {
+            let next = found.iter_mut().filter_map(|it| Some((it.peek()?.start, it)));
+            next.min_by_key(|(start, _)| *start)?.1.next()
+        });
+        let (mut redacted, mut end) = (Vec::new(), 0);
+        for range in (hidden > 0).then_some(0..hidden).into_iter().chain(in_order) {
             if range.start >= end {
                 redacted.extend_from_slice(&text[end..range.start]);
-                redacted.extend_from_slice(REDACTED);
+                redacted.extend_from_slice(REDACTED.as_bytes());
+                room.checked_sub(redacted.len())?;
             }
             end = end.max(range.end);
         }
-        redacted.extend_from_slice(&text[end..]);
-        redacted.into()
-    }
-
-    /// `None` if the value stays as it is.
-    pub(super) fn redact_value(&self, key: &str, value: &str) -> Option<String> {
-        match self.redact(value.as_bytes()) {
-            // A pattern on bytes can cut a character in two.
-            Cow::Owned(bytes) if !EXEMPT_KEYS.contains(&key) => {
-                Some(String::from_utf8_lossy(&bytes).into())
-            }
-            _ => None,
+        *room = room.checked_sub(redacted.len() + text.len() - end)?;
+        if end == 0 {
+            return Some(text.into());
         }
+        redacted.extend_from_slice(&text[end..]);
+        Some(redacted.into())
     }
 }

@@ -9,11 +9,11 @@ use prost::Message;
 use super::QueueError;
 use super::bundle::Bundle;
 use super::producers::request::Part;
-use super::rules::Rules;
+use super::rules::{REDACTED, Rules};
 use super::shared::Shared;
 use crate::model::{Loss, NewRecord, Record};
 use crate::wire::v1::piece::Piece;
-use crate::wire::{self, Malformed, v1};
+use crate::wire::{self, MAX_SESSION_META_BYTES, Malformed, v1};
 
 const GREW: &str = "a record was above max_message_size once it was redacted";
 
@@ -58,26 +58,26 @@ fn push_redacted(
     record: &Record,
     limit: usize,
 ) -> Result<(), QueueError> {
-    let redact = |(key, value)| {
-        (key, rules.redact_value(key, value).map_or(Cow::Borrowed(value), Cow::Owned))
+    let (mut room, number, timestamp) = (limit, record.seq_no(), record.timestamp());
+    let redact = |label: (_, _)| Some((label.0, rules.redact_value(label, &mut room)?));
+    let values: Option<Vec<_>> = record.own_meta().map(redact).collect();
+    let Some((values, payload)) = values.zip(rules.redact(record.payload(), &mut room)) else {
+        return bundle.push_numbered(number, &NewRecord::from(&Loss::new(GREW)), timestamp);
     };
-    let values = Vec::from_iter(record.own_meta().map(redact));
     let meta = Vec::from_iter(values.iter().map(|(key, value)| (*key, &**value)));
-    let (redacted, loss) = (
-        NewRecord { payload: rules.redact(record.payload()), timestamp: None, meta: &meta },
-        Loss::new(GREW),
-    );
-    let stored = if redacted.size() > limit { NewRecord::from(&loss) } else { redacted };
-    bundle.push_numbered(record.seq_no(), &stored, record.timestamp())
+    bundle.push_numbered(number, &NewRecord { payload, timestamp: None, meta: &meta }, timestamp)
 }
 
+/// A value that would outgrow the limit of shared metadata is redacted whole.
 fn redact_origin(rules: &Rules, encoded: &Bytes) -> Result<Bytes, Malformed> {
     let mut origin = v1::Origin::decode(encoded.clone()).map_err(|_| Malformed("bad origin"))?;
+    let size = |label: &v1::Label| label.key.len() + label.value.len();
+    let mut spare = MAX_SESSION_META_BYTES.saturating_sub(origin.meta.iter().map(size).sum());
     for label in &mut origin.meta {
-        rules
-            .redact_value(&label.key, &label.value)
-            .into_iter()
-            .for_each(|value| label.value = value);
+        spare += size(label);
+        let value = rules.redact_value((&label.key, &label.value), &mut spare.clone());
+        label.value = value.map_or_else(|| REDACTED.into(), Cow::into_owned);
+        spare = spare.saturating_sub(size(label));
     }
     Ok(wire::encode(&origin))
 }

@@ -81,6 +81,7 @@ impl Shared {
             next_offset: offsets.end,
             bytes,
             held_bytes,
+            has_drop_rules: !self.config.drop.is_empty(),
             max_bytes: max_size,
             session_count: sessions.len() as u64,
             sessions: listed.collect(),

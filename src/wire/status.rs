@@ -30,7 +30,7 @@ macro_rules! mirror {
 mirror!(AgentStatus, fields: [version], lists: [queues, forwarders, inputs]);
 mirror!(
     QueueStatus,
-    fields: [name, warning, first_offset, next_offset, bytes, held_bytes, max_bytes, session_count],
+    fields: [name, warning, first_offset, next_offset, bytes, held_bytes, max_bytes, session_count, has_drop_rules],
     lists: [sessions, consumers],
     state
 );

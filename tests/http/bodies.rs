@@ -24,6 +24,8 @@ fn a_compressed_body_is_stored_as_what_it_stands_for_or_not_at_all() {
         assert_eq!(http.call("POST", "q/messages", &joined).ok()["stored"], 2);
         http.call("POST", "q/messages", &joined[..joined.len() - 1]).error(400);
         http.call("POST", "q/messages", &pack(&vec![b'\n'; 5 << 20])).error(413);
+        let unsaid = server.call("POST", "q/messages?split=lines", &joined).error(400);
+        assert!(unsaid.contains("Content-Encoding"), "{unsaid}");
     }
     assert_eq!(server.texts(9), ["a", "b", "a", "b"]);
 }
@@ -65,7 +67,7 @@ fn metadata_goes_to_every_record_and_rules_apply() {
     assert!(
         server.get("/metrics").text.contains("ackline_records_filtered_total{queue=\"q\"} 1\n")
     );
-    for query in ["meta=x", "meta=_queue=r"] {
+    for query in ["meta=x", "meta=_queue=r", "meta=_gap=x", "meta=_forwarded_by=x"] {
         server.call("POST", &format!("q/messages?{query}"), b"a").error(400);
     }
 }

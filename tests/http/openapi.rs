@@ -84,7 +84,8 @@ fn valid_value(parameter: &str) -> &'static str {
         "since" => "1h",
         "until" => "now",
         "split" => "lines",
-        "meta" | "where" => "_type=object",
+        "meta" => "env=test",
+        "where" => "_type=object",
         _ => "1",
     }
 }

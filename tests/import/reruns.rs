@@ -132,3 +132,19 @@ fn a_later_run_does_not_disturb_a_consumer_that_has_moved_to_the_agent() {
     succeeded(old.import(&agent, &[]));
     wait_until("the later records", || has_read(5));
 }
+
+#[test]
+fn the_target_s_rules_and_its_other_gaps_do_not_stop_a_later_run() {
+    let rules = "redact = ['c', '0+']\ndrop = ['[14]$']\n[queues.none]\ndrop = ['.']";
+    let (old, agent) = (Installation::with(&lines(0..5)), AgentProcess::start(&[], rules));
+    old.consume("q", "c", 2);
+    let url = format!("http://{}/api/v1/queues/none/messages?msg_type=gap", agent.http_address);
+    ureq::Agent::config_builder().proxy(None).build().new_agent().post(url).send("lost").unwrap();
+    for arguments in [&[][..], &["--rename", "q=none"]] {
+        succeeded(old.import(&agent, arguments));
+        assert_says(&succeeded(old.import(&agent, arguments)), "0 new records");
+    }
+    let redacted = ["", "2", "3"].map(|end| format!("re[REDACTED]ord [REDACTED]{end}"));
+    assert_eq!(stored(&agent, "q"), redacted);
+    assert_eq!(unread(&agent, "q", "c"), redacted[1..]);
+}

@@ -142,7 +142,23 @@ fn each_refusal_is_a_status_of_the_request_s_type_and_stores_nothing() {
     assert_eq!(post(&agent, "logs", &headers, b""), (200, PROTOBUF.into(), Vec::new()));
     let (status, media_type, said) = post(&agent, "logs", &headers, b"\x0a\x05");
     assert_eq!((status, &*media_type, &said[..3]), (400, PROTOBUF, &[8, 3, 0x12][..]));
-    assert_eq!(post(&agent, "logs", &headers[..1], b"text").0, 415);
+    let field = |number: u32, bytes: &[u8]| {
+        let mut encoded = Vec::new();
+        prost::encoding::bytes::encode(number, &bytes.to_vec(), &mut encoded);
+        encoded
+    };
+    let unknown_fields = field(1, &b"\x78\0".repeat(50_000));
+    let many_scopes = [unknown_fields, field(2, &field(2, b"")).repeat(50_000)].concat();
+    let controls = field(5, &field(5, &field(1, &field(1, &[1; 200_000]))));
+    for (resource_logs, status, cause) in
+        [(many_scopes, 413, "fewer at once"), (field(2, &field(2, &controls)), 400, "as JSON")]
+    {
+        let reply = post(&agent, "logs", &headers, &field(1, &resource_logs));
+        let said = String::from_utf8_lossy(&reply.2);
+        assert!(reply.0 == status && said.contains(cause), "{said}");
+    }
+    let (status, media_type, _) = post(&agent, "logs", &headers[..1], b"text");
+    assert_eq!((status, &*media_type), (415, JSON));
     assert!(messages(&agent, "default").is_empty());
 }
 

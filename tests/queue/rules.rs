@@ -27,6 +27,17 @@ fn no_match_reaches_the_disk() {
 }
 
 #[test]
+fn a_match_that_begins_in_a_key_hides_what_it_covers_of_the_value() {
+    let bench = with_rules(&[r"password=\S+", "token", "^7$"], &[]);
+    let queue = bench.open();
+    let meta = [("db.password", "hunter2 is it"), ("password", ""), ("token", "a"), ("n", "7")];
+    now(queue.append([NewRecord::new("").with_meta(&meta)])).unwrap();
+    let entry = now(queue.reader(None).try_next()).unwrap().unwrap();
+    let values = Vec::from_iter(entry.stored().unwrap().meta().map(|(_, value)| value));
+    assert_eq!(values, ["[REDACTED] is it", "", "a", "[REDACTED]"]);
+}
+
+#[test]
 fn dropped_records_keep_their_numbers_and_are_counted_once() {
     let bench = with_rules(&[], &["^no", "^$"]);
     let push = |first, records: &[&str]| {

@@ -23,6 +23,8 @@ pub(super) enum Owner {
 pub(super) struct Described {
     pub(super) labels: Labels,
     pub(super) shape: String,
+    /// Of the bytes of either.
+    pub(super) limit: usize,
 }
 
 impl Described {
@@ -93,12 +95,13 @@ impl Described {
                 self.shape.push(',')
             }
             count += 1;
-            write_quoted(&mut self.shape, &key);
+            write_quoted(&mut self.shape, &key, self.limit)?;
             self.shape.push_str(":\"");
             let is_prefixed = matches!(owner, Owner::Scope) || is_reserved(&key);
             value.write(
                 self.labels.begin(&[if is_prefixed { prefix } else { "" }, &key]),
                 &mut self.shape,
+                self.limit,
             )?;
             self.shape.push('"');
             Ok(())

@@ -15,8 +15,8 @@ const LEVELS: [&str; 6] = ["TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL"];
 pub(crate) trait Sink {
     type Error: From<Malformed>;
 
-    /// The metadata that the next records share.
-    fn share(&mut self, meta: &[(&str, &str)]) -> Result<(), Self::Error>;
+    /// The metadata that the next records share, and the size of the resource that was read for it.
+    fn share(&mut self, meta: &[(&str, &str)], read: usize) -> Result<(), Self::Error>;
     fn push(&mut self, record: &NewRecord<'_>) -> Result<(), Self::Error>;
 }
 
@@ -45,8 +45,10 @@ struct Fields<'a> {
     event_name: &'a [u8],
 }
 
-pub(crate) fn decode<S: Sink>(request: &[u8], sink: &mut S) -> Result<(), S::Error> {
+/// It gives up early on a record that grows far above `limit` bytes.
+pub(crate) fn decode<S: Sink>(request: &[u8], limit: usize, sink: &mut S) -> Result<(), S::Error> {
     let mut decoder = Decoder::default();
+    (decoder.shared.limit, decoder.own.limit) = (limit, limit);
     for_each_item(request, 1, |resource_logs| {
         let (resource, schema_url) =
             (bytes_field(resource_logs, 1)?, bytes_field(resource_logs, 3)?);
@@ -55,7 +57,7 @@ pub(crate) fn decode<S: Sink>(request: &[u8], sink: &mut S) -> Result<(), S::Err
             for_each_item(scope_logs, 2, |record| {
                 if std::mem::take(&mut is_first) {
                     decoder.begin_scope(resource, schema_url, scope_logs)?;
-                    sink.share(&Vec::from_iter(decoder.shared.labels.iter()))?;
+                    sink.share(&Vec::from_iter(decoder.shared.labels.iter()), resource.len())?;
                 }
                 decoder.push_record(record, sink)
             })
@@ -131,7 +133,7 @@ impl Decoder {
             Some(AnyValue::String(bytes)) => bytes,
             other => {
                 body.clear();
-                let letters = own.member("body");
+                let (limit, letters) = (own.limit, own.member("body"));
                 letters.push('"');
                 let payload = match other {
                     None => &[][..],
@@ -139,7 +141,7 @@ impl Decoder {
                         letters.push('b');
                         bytes
                     }
-                    Some(value) => value.write(body, letters).map(|()| body.as_bytes())?,
+                    Some(value) => value.write(body, letters, limit).map(|()| body.as_bytes())?,
                 };
                 letters.push('"');
                 payload

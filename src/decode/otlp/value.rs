@@ -16,6 +16,8 @@ use crate::decode::labels::append;
 use crate::wire::Malformed;
 
 const MAX_DEPTH: usize = 100;
+const TOO_LARGE: Malformed =
+    Malformed("with its values as JSON, a record is above max_message_size");
 
 #[derive(Clone, Copy)]
 pub(super) enum AnyValue<'a> {
@@ -64,13 +66,18 @@ impl<'a> AnyValue<'a> {
         Ok((key, Self::parse(value)?))
     }
 
-    pub(super) fn write(self, out: &mut String, letters: &mut String) -> Result<(), Malformed> {
+    pub(super) fn write(
+        self,
+        out: &mut String,
+        letters: &mut String,
+        limit: usize,
+    ) -> Result<(), Malformed> {
         match self {
             Self::Empty => letters.push('e'),
             _ if self.write_as_string(out, letters) => {}
             _ => {
                 letters.push('j');
-                self.write_json(out, letters, 0)?;
+                self.write_json(out, letters, limit, 0)?;
                 letters.truncate(letters.trim_end_matches('s').len());
             }
         }
@@ -103,6 +110,7 @@ impl<'a> AnyValue<'a> {
         self,
         out: &mut String,
         letters: &mut String,
+        limit: usize,
         depth: usize,
     ) -> Result<(), Malformed> {
         let mut string = String::new();
@@ -110,7 +118,8 @@ impl<'a> AnyValue<'a> {
             _ if depth > MAX_DEPTH => {
                 return Err(Malformed("a value is nested more than 100 deep"));
             }
-            _ if self.write_as_string(&mut string, letters) => write_quoted(out, &string),
+            _ if out.len() > limit => return Err(TOO_LARGE),
+            _ if self.write_as_string(&mut string, letters) => write_quoted(out, &string, limit)?,
             Self::Bool(flag) => append(out, flag),
             Self::Int(number) => out.push_str(itoa::Buffer::new().format(number)),
             // It always has a point or an exponent, which tells it from an integer.
@@ -124,12 +133,17 @@ impl<'a> AnyValue<'a> {
                     }
                     out.extend((!std::mem::take(&mut is_first)).then_some(','));
                     if !is_map {
-                        return Self::parse(item.bytes()?)?.write_json(out, letters, depth + 1);
+                        return Self::parse(item.bytes()?)?.write_json(
+                            out,
+                            letters,
+                            limit,
+                            depth + 1,
+                        );
                     }
                     let (key, value) = Self::with_key(item.bytes()?)?;
-                    write_quoted(out, &text(key));
+                    write_quoted(out, &text(key), limit)?;
                     out.push(':');
-                    value.write_json(out, letters, depth + 1)
+                    value.write_json(out, letters, limit, depth + 1)
                 })?;
                 out.push(if is_map { '}' } else { ']' });
             }
@@ -140,9 +154,16 @@ impl<'a> AnyValue<'a> {
 }
 
 #[inline]
-pub(super) fn write_quoted(out: &mut String, text: &str) {
-    if text.bytes().any(|byte| matches!(byte, ..b' ' | b'"' | b'\\')) {
-        return append(out, serde_json::Value::from(text));
+pub(super) fn write_quoted(out: &mut String, text: &str, limit: usize) -> Result<(), Malformed> {
+    let growth = |byte| match byte {
+        b'"' | b'\\' | b'\n' | b'\r' | b'\t' | 0x08 | 0x0C => 1,
+        ..b' ' => 5,
+        _ => 0,
+    };
+    match text.bytes().map(growth).sum::<usize>() {
+        0 => ["\"", text, "\""].into_iter().for_each(|part| out.push_str(part)),
+        growth if out.len() + text.len() + growth > limit => return Err(TOO_LARGE),
+        _ => append(out, serde_json::Value::from(text)),
     }
-    ["\"", text, "\""].into_iter().for_each(|part| out.push_str(part));
+    Ok(())
 }

@@ -78,11 +78,12 @@ impl Framer {
         }
         match number(input) {
             // A line can begin with a number too.
-            Start::Found(len @ 1.., digits) if input[digits] == b' ' => {
-                if *input.get(digits + 1)? == b'<' || self.was_counted {
-                    self.was_counted = true;
-                    return Some((self.counted(input, digits + 1, len)?, 0));
-                }
+            Start::Found(len @ 1.., digits)
+                if input[digits] == b' '
+                    && (self.was_counted || has_priority(&input[digits + 1..])?) =>
+            {
+                self.was_counted = true;
+                return Some((self.counted(input, digits + 1, len)?, 0));
             }
             Start::Incomplete => return None,
             _ => {}
@@ -134,6 +135,17 @@ impl Framer {
         let (transaction, command, len) = (word!(number), word!(letters), word!(number));
         let frame = self.counted(input, at, len)?;
         Some((if command == b"syslog" { frame } else { Frame::Command(command) }, transaction))
+    }
+}
+
+/// `None` if it is too early to say.
+fn has_priority(input: &[u8]) -> Option<bool> {
+    let (first, rest) = input.split_first()?;
+    match number(rest) {
+        _ if *first != b'<' => Some(false),
+        Start::Found(_, digits) => Some(digits <= 3 && rest[digits] == b'>'),
+        Start::Incomplete => None,
+        Start::Other => Some(false),
     }
 }
 

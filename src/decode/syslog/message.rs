@@ -160,7 +160,8 @@ impl Parser {
         if let Some(host) = next.filter(|word| tag(word).is_none()) {
             let before_tag = after;
             next = word(&mut after);
-            if self.is_local && next.and_then(tag).is_none() {
+            let is_name = |byte: u8| byte.is_ascii_alphanumeric() || b".-_:".contains(&byte);
+            if next.and_then(tag).is_none() && (self.is_local || !host.bytes().all(is_name)) {
                 return header;
             }
             (header.host, *rest) = (host, before_tag);

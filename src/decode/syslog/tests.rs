@@ -40,6 +40,8 @@ fn each_form_gives_its_fields() {
         (b"<13>Dec 31 23:00:00 kernel: x\r\n", format!("2029-12-31T22:00:00Z _host=peer {user} _app=kernel | x")),
         (b"<13>Jan 2 03:04:05 web no tag", format!("2030-01-02T02:04:05Z _host=web {user} | no tag")),
         (b"<13>2030-01-02T03:04:05Z web app: x", format!("2030-01-02T03:04:05Z _host=web {user} _app=app | x")),
+        (b"<13>Jan  2 03:04:05.25 web a: x", format!("2030-01-02T02:04:05.25Z _host=web {user} _app=a | x")),
+        (b"<13>Jan  2 03:04:05 user=bob left", format!("2030-01-02T02:04:05Z _host=peer {user} | user=bob left")),
         (b"<13>ERROR: no time\0", format!("- _host=peer {user} | ERROR: no time")),
         (b"<13>Feb 30 00:00:00 x", format!("- _host=peer {user} | Feb 30 00:00:00 x")),
     ] {
@@ -107,6 +109,8 @@ fn lengths_and_lines_can_be_mixed_and_what_is_too_large_costs_only_itself() {
         ["0 <1>a", "0 12 apples", "0 <1>b\\nc", "0 xyz", "0 !oversized", "0 !oversized", "0 <1>d"]
     );
     assert_eq!(left, b"<1>half");
+    let (found, _) = frames(Framing::Plain, b"999 <-- sent\n9 <html>\n<1>a\n", &[]);
+    assert_eq!(found, ["0 999 <-- sent", "0 9 <html>", "0 <1>a"]);
     let (found, left) = frames(
         Framing::Relp,
         b"1 open 1 x\n2 syslog 3 a\nb\n3 syslog 13 0123456789abc\n4 close 0\nGET /",

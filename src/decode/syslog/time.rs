@@ -29,7 +29,7 @@ impl Times {
         Self { zone, last: None }
     }
 
-    /// Takes `Jan  2 15:04:05` from `input`.
+    /// Takes `Jan  2 15:04:05`, and any fraction of a second, from `input`.
     pub(super) fn local(&mut self, input: &mut &[u8], now: u64) -> Option<u64> {
         let (name, rest) = input.split_at_checked(3)?;
         let month = MONTHS.iter().position(|month| *month == name)?;
@@ -40,15 +40,18 @@ impl Times {
             [b' ', tens, ones, b' ', rest @ ..] => (two(*tens, *ones)?, rest),
             _ => return None,
         };
-        let (clock, rest) =
-            rest.split_first_chunk().filter(|(_, rest)| matches!(rest, [] | [b' ', ..]))?;
+        let (clock, rest) = rest.split_first_chunk()?;
+        let (fraction, rest) = fraction(rest);
+        if !matches!(rest, [] | [b' ', ..]) {
+            return None;
+        }
         let asked = (month, day, *clock, now / 60_000_000);
         let micros = match self.last {
             Some((last, micros)) if last == asked => micros,
             _ => self.resolve(month as i8 + 1, day, *clock, now)?,
         };
         (self.last, *input) = (Some((asked, micros)), rest);
-        Some(micros)
+        Some(micros + fraction)
     }
 
     fn resolve(&self, month: i8, day: i8, clock: [u8; 8], now: u64) -> Option<u64> {
@@ -65,6 +68,14 @@ impl Times {
             micros.min_by_key(|micros| micros.abs_diff(now)).filter(|&micros| micros <= latest)
         })
     }
+}
+
+/// Its microseconds, and what follows it.
+fn fraction(input: &[u8]) -> (u64, &[u8]) {
+    let Some(rest) = input.strip_prefix(b".") else { return (0, input) };
+    let (digits, rest) = rest.split_at(rest.iter().take_while(|it| it.is_ascii_digit()).count());
+    let six = digits.iter().chain(b"000000").take(6);
+    (six.fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0')), rest)
 }
 
 fn two(tens: u8, ones: u8) -> Option<i8> {

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use super::hub::{CLOSE_TIMEOUT, Hub, READ_BYTES, rejected};
 use super::log::{JOIN_LIMIT, JOIN_QUIET, PIECE_QUIET};
 use super::os::open_without_waiting;
-use crate::decode::{Charset, Decoder, Flush, Format, Piece, Resume, partial};
+use crate::decode::{Charset, Decoder, Flush, Format, Piece, Resume, is_compressed, partial};
 use crate::model::Loss;
 use crate::session::{Sender, TryFeedError};
 
@@ -79,8 +79,7 @@ impl Stream {
         let mut input =
             Interruptible { file: &self.file, hub, stop_at: None, wake_at: None, end: None };
         let first_bytes = input.first_bytes().with_context(failure)?;
-        let is_packed = matches!(first_bytes[..], [0x1F, 0x8B, 0x08] | [0x28, 0xB5, 0x2F]);
-        ensure!(!is_packed, "{name} is compressed: unpack it, or name its file");
+        ensure!(!is_compressed(&first_bytes), "{name} is compressed: unpack it, or name its file");
         let charset = decoding.charset(&first_bytes);
         let mut decoder = Decoder::new(decoding, charset, Resume::default(), false);
         let mut input = first_bytes[charset.start as usize..].chain(input);

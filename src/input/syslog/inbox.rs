@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use event_listener::Event;
+use tokio::sync::Semaphore;
 
 use crate::agent::Agent;
 use crate::decode::syslog::Parser;
@@ -16,6 +17,8 @@ use crate::runtime::{Lock, sleep_for};
 /// No socket is read while this much waits.
 const GROUP_BYTES: usize = 2 << 20;
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
+/// So that senders who stall cannot take the memory of the other doors.
+const MAX_LARGE_MESSAGES: usize = 8;
 const RETRY: Duration = Duration::from_secs(1);
 
 pub(super) struct Inbox {
@@ -28,6 +31,7 @@ pub(super) struct Inbox {
     filled: Event,
     /// A group has been taken, or stored.
     moved: Event,
+    large_messages: Semaphore,
 }
 
 struct State {
@@ -77,11 +81,18 @@ impl Inbox {
             state,
             filled: Event::new(),
             moved: Event::new(),
+            large_messages: Semaphore::new(MAX_LARGE_MESSAGES),
         }
     }
 
     pub(super) fn max_message_bytes(&self) -> usize {
         self.agent.max_message_size().min(MAX_MESSAGE_BYTES)
+    }
+
+    /// Memory from the agent's budget, for a buffer that grows to the largest message.
+    pub(super) async fn memory_for_large_message(&self) -> impl Send {
+        let turn = self.large_messages.acquire().await;
+        (turn, self.agent.storage().memory_for_arrival(2 * self.max_message_bytes()).await)
     }
 
     pub(super) fn is_full(&self) -> bool {

@@ -35,31 +35,30 @@ pub(super) struct Connection<'a> {
 impl Connection<'_> {
     pub(super) async fn serve(mut self) {
         let mut buffer = Vec::new();
-        // However it ends, the sender has gone.
-        let _ = self.take_frames(&mut buffer).await;
+        let ended = self.take_frames(&mut buffer).await;
         // RELP's sender repeats what had no answer.
         if !buffer.is_empty() && self.framing == Framing::Plain {
             self.inbox.room().await;
-            self.inbox.deliver().message(&buffer, &self.sender);
+            let (mut delivery, sender) = (self.inbox.deliver(), &self.sender);
+            delivery.message(&buffer, sender);
+            if let Err(error) = ended {
+                delivery.loss(&format!("a syslog message from {sender} was cut short: {error}"));
+            }
         }
     }
 
     async fn take_frames(&mut self, buffer: &mut Vec<u8>) -> io::Result<()> {
-        let (limit, mut large) = (self.inbox.max_message_bytes(), None);
-        let mut framer = Framer::new(self.framing, limit);
+        let mut framer = Framer::new(self.framing, self.inbox.max_message_bytes());
+        let mut large = None;
         loop {
             if buffer.len() <= RESTING_BYTES {
                 buffer.shrink_to(RESTING_BYTES);
                 large = None;
             } else if large.is_none() {
-                let memory = self.inbox.agent.storage().memory_for_arrival(2 * limit).await;
-                large = Some((memory, Instant::now() + LARGE_MESSAGE_TIMEOUT));
+                large = Some((self.inbox.memory_for_large_message().await, LARGE_MESSAGE_TIMEOUT));
             }
-            let Some(count) =
-                self.read(buffer, large.as_ref().map(|(_, deadline)| *deadline)).await?
-            else {
-                continue;
-            };
+            let patience = large.as_mut().map(|(_, patience)| patience);
+            let Some(count) = self.read(buffer, patience).await? else { continue };
             if count == 0 {
                 return Ok(());
             }
@@ -78,11 +77,12 @@ impl Connection<'_> {
         }
     }
 
-    /// `None` if others have filled the inbox meanwhile. 0 is the end.
+    /// `None` if others have filled the inbox meanwhile. 0 is the end. Only the wait for the sender
+    /// is taken from `patience`.
     async fn read(
         &mut self,
         buffer: &mut Vec<u8>,
-        deadline: Option<Instant>,
+        patience: Option<&mut Duration>,
     ) -> io::Result<Option<usize>> {
         self.inbox.room().await;
         let read = poll_fn(|cx| {
@@ -97,10 +97,11 @@ impl Connection<'_> {
             Poll::Ready(Ok(Some(input.filled().len())))
         });
         let read = async { unless(self.quiet.after_stop(), read).await.unwrap_or(Ok(Some(0))) };
-        match deadline {
-            Some(deadline) => tokio::time::timeout_at(deadline, read).await?,
-            None => read.await,
-        }
+        let Some(patience) = patience else { return read.await };
+        let began = Instant::now();
+        let count = tokio::time::timeout(*patience, read).await?;
+        *patience = patience.saturating_sub(began.elapsed());
+        count
     }
 
     /// Returns RELP's answers, and whether the connection goes on.

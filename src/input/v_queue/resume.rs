@@ -5,13 +5,14 @@
 
 use anyhow::{bail, ensure};
 use futures::TryStreamExt;
+use memchr::memmem;
 
 use super::items::Items;
 use super::part::Item;
 use super::place::Place;
 use super::report::Report;
-use crate::model::Entry;
-use crate::queue::Reader;
+use crate::model::{Entry, GapCause};
+use crate::queue::{REDACTED, Reader};
 
 struct Comparison<'a, 'b> {
     source: &'a mut Items<'b>,
@@ -19,6 +20,8 @@ struct Comparison<'a, 'b> {
     /// The target has lost entries since the last imported record that it showed.
     is_blind: bool,
     has_matched: bool,
+    /// A rule may have left out any record.
+    has_drop_rules: bool,
     /// The first and last of the source's records that the target was not seen to hold.
     absent: Option<(Place, Place)>,
     /// The last item that could not be read, from its start to its end.
@@ -30,6 +33,7 @@ pub(super) async fn skip_imported(
     source: &mut Items<'_>,
     target: Reader,
     remembered: Option<Place>,
+    has_drop_rules: bool,
     is_trusted: bool,
     report: &Report,
 ) -> anyhow::Result<()> {
@@ -38,14 +42,18 @@ pub(super) async fn skip_imported(
         report,
         is_blind: target.position() > 0,
         has_matched: false,
+        has_drop_rules,
         absent: None,
         unreadable: Default::default(),
     };
     let (mut target, mut last) = (target.up_to_present(), None);
     while let Some(entry) = target.try_next().await? {
-        let Entry::Record(record) = entry else {
-            comparison.is_blind = true;
-            continue;
+        let record = match entry {
+            Entry::Record(record) => record,
+            Entry::Gap(gap) => {
+                comparison.is_blind |= gap.cause != GapCause::Upstream;
+                continue;
+            }
         };
         if let Some(place) = Place::of(&record) {
             comparison.check(place, record.payload())?;
@@ -57,8 +65,9 @@ pub(super) async fn skip_imported(
         "the target has deleted or lost records, and the agent remembers no import into it, so \
          these may have been imported before; --trust sends them all the same"
     );
+    let are_all_dropped = has_drop_rules && last.is_none() && !comparison.is_blind;
     ensure!(
-        is_trusted || comparison.has_matched || last.or(remembered).is_none(),
+        is_trusted || comparison.has_matched || are_all_dropped || last.or(remembered).is_none(),
         "none of the records imported before is left on both sides, so they may be another \
          installation's; --trust goes on after them, and --rename chooses another queue"
     );
@@ -72,7 +81,7 @@ pub(super) async fn skip_imported(
 impl Comparison<'_, '_> {
     fn check(&mut self, place: Place, payload: &[u8]) -> anyhow::Result<()> {
         match self.advance_to(place)?.map(|item| item.content) {
-            Some(Ok(own)) if own.bytes == payload => {
+            Some(Ok(own)) if is_stored_form(&own.bytes, payload) => {
                 self.has_matched = true;
                 self.report_absent();
             }
@@ -112,7 +121,9 @@ impl Comparison<'_, '_> {
     }
 
     fn report_absent(&mut self) {
-        if let Some((first, last)) = self.absent.take().filter(|_| !self.is_blind) {
+        if let Some((first, last)) =
+            self.absent.take().filter(|_| !self.is_blind && !self.has_drop_rules)
+        {
             let cause = format_args!(
                 "an earlier import left out the records from here through {last}, and they \
                  cannot be put in behind later ones"
@@ -120,4 +131,19 @@ impl Comparison<'_, '_> {
             self.report.left_out(first, cause);
         }
     }
+}
+
+/// Whether `stored` is `source`, apart from what the target has redacted.
+fn is_stored_form(source: &[u8], stored: &[u8]) -> bool {
+    let is_redacted = || {
+        let mut marks = memmem::find_iter(stored, REDACTED);
+        let first = marks.next()?;
+        let (mut rest, mut from) = (source.strip_prefix(&stored[..first])?, first + REDACTED.len());
+        for mark in marks {
+            rest = &rest[memmem::find(rest, &stored[from..mark])? + mark - from..];
+            from = mark + REDACTED.len();
+        }
+        Some(rest.ends_with(&stored[from..]))
+    };
+    source == stored || is_redacted() == Some(true)
 }

@@ -76,7 +76,10 @@ impl<'a> Transfer<'a> {
         let queue_id = target.queue_id();
         let mut source = Items::new(self.list_again()?, max_message_size, self.report);
         source.files().check_order()?;
-        resume::skip_imported(&mut source, target, remembered, self.run.config.trust, self.report)
+        let queues = self.run.client.status().await?.queues;
+        let drops = queues.iter().any(|it| it.name == self.target.as_str() && it.has_drop_rules);
+        let is_trusted = self.run.config.trust;
+        resume::skip_imported(&mut source, target, remembered, drops, is_trusted, self.report)
             .await?;
 
         let ((opened, carriers), end) = (mpsc::unbounded::<Carrier>(), Cell::new(None));
