@@ -86,7 +86,7 @@ impl Client {
     ) -> Result<Reader, ReadError> {
         let request =
             v1::ReadRequest { queue: Name::new(queue)?.to_string(), from, ..Default::default() };
-        Ok(self.open(request, Arc::default(), Breaks::Reconnect).await?.0)
+        Ok(self.open(request, true, Arc::default(), Breaks::Reconnect).await?.0)
     }
 
     /// Reads the entries that `query` asks for, as [`Queue::query`](crate::Queue::query) does. The
@@ -95,7 +95,7 @@ impl Client {
         let (queue, from, follows) = (Name::new(queue)?.to_string(), query.from, query.follow);
         let request =
             v1::ReadRequest { queue, from, filter: Some(query.into()), ..Default::default() };
-        let (reader, _) = self.open(request, Arc::default(), Breaks::Reconnect).await?;
+        let (reader, _) = self.open(request, follows, Arc::default(), Breaks::Reconnect).await?;
         Ok(if follows { reader } else { reader.up_to_present() })
     }
 
@@ -114,7 +114,7 @@ impl Client {
             ..Default::default()
         };
         let progress = Arc::<Lock<Progress>>::default();
-        let (reader, first) = self.open(request, progress.clone(), breaks).await?;
+        let (reader, first) = self.open(request, true, progress.clone(), breaks).await?;
         let lease = first.opened.and_then(|opened| opened.lease);
         let template = v1::Commit { queue, consumer, lease, ..Default::default() };
         let control = Control::new(self.endpoint.clone());
@@ -124,6 +124,7 @@ impl Client {
     async fn open(
         &self,
         mut request: v1::ReadRequest,
+        follows: bool,
         progress: Arc<Lock<Progress>>,
         breaks: Breaks,
     ) -> Result<(Reader, v1::ReadResponse), ReadError> {
@@ -136,13 +137,13 @@ impl Client {
             was_missing.fetch_or(is_missing(error), Relaxed);
             self.waits && (error.is_transient() || is_missing(error))
         };
-        // All that is in a queue that had to be waited for is new, so none of it is before the tail.
+        // To a follower, all that is in a queue that it had to wait for is new, so it has no tail.
         let present = || {
             let mut request = request.clone();
             request
                 .filter
                 .iter_mut()
-                .for_each(|it| _ = it.tail.take_if(|_| was_missing.load(Relaxed)));
+                .for_each(|it| _ = it.tail.take_if(|_| follows && was_missing.load(Relaxed)));
             request
         };
         let call =

@@ -41,7 +41,10 @@ pub(crate) async fn ask(run: Arc<Run>) {
                 records += 1;
             }
         }
-        assert!(tail.is_none_or(|tail| records <= tail) || entries.len() as u64 > records);
+        assert!(
+            tail.is_none_or(|tail| records <= tail) || entries.len() as u64 > records,
+            "{tail:?} of {offsets:?} gave {answered:?}"
+        );
         if tail.is_some_and(|tail| records >= tail || entries.len() as u64 > records) {
             offsets.start = entries[0].offset();
         }
