@@ -39,7 +39,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let len = body.len();
         format!("POST /v1/logs HTTP/1.0\r\nContent-Type: application/{subtype}\r\nContent-Length: {len}\r\n\r\n")
     });
-    let reply = server.exchange(choice.saturating_sub(1), &[head.unwrap_or_default().as_bytes(), body].concat());
+    let reply = server
+        .exchange(choice.saturating_sub(1), &[head.unwrap_or_default().as_bytes(), body].concat());
     assert!(choice > 1 || [&b"200"[..], b"400", b"413"].contains(&&reply[9..12]));
     while let Some(entry) = server.consumer.next().now_or_never() {
         std::hint::black_box(entry.unwrap().unwrap().stored().map(describe));
@@ -53,7 +54,8 @@ impl Server {
         // The disk is memory, so committed records must go soon.
         (config.queue.max_size, config.queue.compress) = (4 << 20, false);
         let agent = MemoryAgent::start(&ManualClock::default(), config).unwrap().0.agent();
-        let consumer = now(now(agent.create_queue(&Name::default())).unwrap().consumer("c")).unwrap();
+        let consumer =
+            now(now(agent.create_queue(&Name::default())).unwrap().consumer("c")).unwrap();
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         let [tcp, relp] = ["tcp://", "relp://"].map(|scheme| {
             let config = SyslogConfig::new(format!("{scheme}127.0.0.1:0").parse().unwrap());
@@ -70,7 +72,8 @@ impl Server {
 
     fn exchange(&self, door: usize, request: &[u8]) -> Vec<u8> {
         self.runtime.block_on(async {
-            let (mut socket, mut reply) = (TcpStream::connect(&self.addresses[door]).await.unwrap(), Vec::new());
+            let (mut socket, mut reply) =
+                (TcpStream::connect(&self.addresses[door]).await.unwrap(), Vec::new());
             socket.write_all(request).await.unwrap();
             socket.shutdown().await.unwrap();
             // RELP closes a connection that it cannot follow.
