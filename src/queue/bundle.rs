@@ -26,6 +26,7 @@ pub(crate) struct Bundle {
 pub(crate) struct Encoded {
     pub(super) parts: Vec<Part>,
     /// What is to be reserved for them.
+    #[cfg_attr(not(any(feature = "otlp", feature = "syslog")), expect(dead_code))]
     pub(crate) bytes: usize,
 }
 

@@ -78,10 +78,10 @@ pub(crate) use producers::request::Reservation;
 pub(crate) use read::budget::ReadBudget;
 pub(crate) use read::fetch::PieceStream;
 pub(crate) use read::serve::Fetched;
-#[cfg(feature = "cli")]
 #[cfg(feature = "http")]
 pub(crate) use rules::OWN_KEYS;
 #[cfg(feature = "v-queue")]
 pub(crate) use rules::REDACTED;
+#[cfg(feature = "cli")]
 pub(crate) use rules::Rules;
 pub(crate) use subscription::Subscription;
