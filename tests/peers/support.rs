@@ -54,7 +54,9 @@ pub(crate) async fn until(mut condition: impl FnMut() -> bool) {
 pub(crate) fn expect_rarer_pings_after_sending(transport: &str, address: &str) {
     as_application(transport, address, async |stack| {
         assert!((stack.describe)().contains("ping_seconds: 60"));
-        stack.sender(SessionConfig::default()).send(vec![b'x'; 1 << 20]).await.unwrap();
+        // A relay acts in the middle of a large request, so this one must stay large.
+        let config = SessionConfig { compress: false, ..Default::default() };
+        stack.sender(config).send(vec![b'x'; 1 << 20]).await.unwrap();
         assert!((stack.describe)().contains("ping_seconds: 120"), "{}", (stack.describe)());
     });
 }
