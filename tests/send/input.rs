@@ -84,7 +84,7 @@ fn status_and_metrics_show_files_unsent_bytes_losses_and_the_last_error() {
 fn a_bad_table_is_named() {
     for (table, words) in [
         ("[input]\nfiles = 'a'", "write [[input]]"),
-        ("[[input]]\nqueue = 'a'", "missing field `files`"),
+        ("[[input]]\nqueue = 'a'", "either files or syslog"),
         ("[[input]]\nfiles = []", "table 1: files is a list"),
         ("[[input]]\nfiles = '[a'", "no file and no pattern"),
         ("[[input]]\nfiles = 'a'\nformat = 'json'", "lines, cri or docker"),
