@@ -11,11 +11,12 @@ use tracing::level_filters::LevelFilter;
 
 use super::Stack;
 use super::values::{
-    Addresses, Credential, Lifetime, Parsed, Patterns, Retention, Size, without_values,
+    Credential, Lifetime, Parsed, ParsedList, Patterns, Retention, Size, without_values,
 };
 use crate::agent::{Access, AgentConfig};
 use crate::model::{Name, Secret};
 use crate::queue::{QueueConfig, Rules, WhenFull};
+use crate::transports::Address;
 use crate::wire::MAX_MESSAGE_BYTES;
 
 /// One block. Less than this is a number whose unit was left out.
@@ -26,8 +27,8 @@ const MIN_QUEUE_SIZE: u64 = 4 << 10;
 pub(super) struct ConfigFile {
     #[serde(deserialize_with = "super::values::path")]
     pub(super) data_directory: Option<PathBuf>,
-    pub(super) grpc_address: Addresses,
-    pub(super) bind_address: Addresses,
+    pub(super) grpc_address: ParsedList<Address>,
+    pub(super) bind_address: ParsedList<Address>,
     pub(super) tls: super::tls::ServerOptions,
     pub(super) forward: Vec<super::forward::ForwardTable>,
     pub(super) input: Vec<super::input_table::InputTable>,

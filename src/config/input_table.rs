@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
 
-use super::values::{Networks, Parsed, Paths};
+use super::values::{Parsed, ParsedList, Paths};
 use crate::agent::Agent;
 use crate::input::files::{Decoding, Encoding, FilesConfig, Format, Join};
-use crate::input::syslog::{SyslogAddress, SyslogConfig};
+use crate::input::syslog::{Network, SyslogAddress, SyslogConfig};
 use crate::model::Name;
 use crate::wire::QUEUE_KEY;
 
@@ -18,7 +18,7 @@ use crate::wire::QUEUE_KEY;
 pub(super) struct InputTable {
     files: Option<Paths>,
     syslog: Option<Parsed<SyslogAddress>>,
-    allow: Option<Networks>,
+    allow: Option<ParsedList<Network>>,
     queue: Option<Parsed<Name>>,
     format: Option<Parsed<Format>>,
     #[serde(default)]
@@ -81,7 +81,7 @@ impl InputTable {
         let mut config = SyslogConfig::new(address.clone());
         config.queue = self.queue.clone().map(|name| name.0).unwrap_or_default();
         config.meta = self.meta.clone();
-        if let Some(Networks(allow)) = &self.allow {
+        if let Some(ParsedList(allow)) = &self.allow {
             ensure!(!allow.is_empty(), "allow is empty, so nobody could send");
             config.allow = allow.clone();
         }

@@ -9,9 +9,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use toml::Value;
 
-use crate::input::syslog::Network;
 use crate::model::{Name, Secret};
-use crate::transports::Address;
 
 const NKEY_SEED_CHARS: usize = 58;
 
@@ -19,16 +17,12 @@ const NKEY_SEED_CHARS: usize = 58;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Parsed<T>(pub(super) T);
 
-/// One address, or a list.
-#[derive(Default)]
-pub(super) struct Addresses(pub(super) Vec<Address>);
+/// One value that is parsed from text, or a list of them.
+pub(super) struct ParsedList<T>(pub(super) Vec<T>);
 
 /// One path or pattern, or a list.
 #[derive(Default)]
 pub(super) struct Paths(pub(super) Vec<PathBuf>);
-
-/// One network, or a list.
-pub(super) struct Networks(pub(super) Vec<Network>);
 
 /// One regular expression, or a list.
 #[derive(Clone, Default)]
@@ -105,23 +99,21 @@ impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
     }
 }
 
-impl<'de> Deserialize<'de> for Addresses {
+impl<T> Default for ParsedList<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for ParsedList<T> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        one_or_many(input, |value| Parsed::deserialize(value).map(|Parsed(address)| address))
-            .map(Self)
+        one_or_many(input, |value| Parsed::deserialize(value).map(|Parsed(item)| item)).map(Self)
     }
 }
 
 impl<'de> Deserialize<'de> for Paths {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         one_or_many(input, |value| path(value).map(Option::unwrap_or_default)).map(Self)
-    }
-}
-
-impl<'de> Deserialize<'de> for Networks {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        one_or_many(input, |value| Parsed::deserialize(value).map(|Parsed(network)| network))
-            .map(Self)
     }
 }
 

@@ -46,7 +46,7 @@ pub(crate) use {array::Elements, individual::Individual, lines::first_line};
 pub(crate) use {
     decoder::{Decoder, Flush, Piece, Resume},
     marks::partial,
-    splitter::{MAX_LINE_BYTES, Oddities},
+    splitter::{HOLE_BYTES, MAX_LINE_BYTES, Oddities},
 };
 #[cfg(feature = "files")]
 pub use {

@@ -11,7 +11,7 @@ use super::text::Charset;
 /// A longer line is sent in pieces. With its metadata, each fits the session's record limit.
 pub(crate) const MAX_LINE_BYTES: usize = 3_900_000;
 /// This many NULs in a row are unwritten space, not text.
-const HOLE_BYTES: usize = 512;
+pub(crate) const HOLE_BYTES: usize = 512;
 
 pub(super) struct Splitter {
     charset: Charset,

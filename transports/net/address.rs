@@ -133,8 +133,9 @@ impl Bound {
     }
 }
 
-/// A process that is killed leaves its socket's file behind.
-fn remove_if_stale(path: &Path) -> io::Result<()> {
+/// A process that is killed leaves its socket's file behind. A live datagram socket answers with
+/// another error than a refusal, so it stays too.
+pub(crate) fn remove_if_stale(path: &Path) -> io::Result<()> {
     let is_socket = path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket());
     let refuses = || {
         UnixStream::connect(path)

@@ -2,7 +2,7 @@
 //! gRPC's framing.
 
 mod accept;
-mod address;
+pub(crate) mod address;
 pub(crate) mod arrivals;
 pub(crate) mod diagnosis;
 mod dial;

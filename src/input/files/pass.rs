@@ -9,15 +9,13 @@ use super::fingerprint::Fingerprint;
 use super::hub::{Hub, READ_BYTES};
 use super::log::{Generation, Held};
 use super::pool::FileSession;
-use crate::decode::{Decoder, Decoding, Flush, Piece, Resume};
+use crate::decode::{Decoder, Decoding, Flush, HOLE_BYTES, Piece, Resume};
 use crate::model::Loss;
 use crate::runtime::yield_now;
 use crate::session::SendError;
 
 /// How far `--from-end` looks back for the start of an unfinished line.
 const LOOK_BACK_BYTES: u64 = 64 << 10;
-/// The decoder takes a run of this many NULs for unwritten space.
-const MIN_HOLE_BYTES: u64 = 512;
 /// The most that a request adds to one record with two keys.
 const ENCODING_BYTES: usize = 45 + 2 * 41;
 
@@ -154,7 +152,7 @@ impl Pass {
         let position = decoder.read_position();
         let left = self.until.saturating_sub(position);
         let hole = self.content.hole_at(position).min(left);
-        if hole >= MIN_HOLE_BYTES {
+        if hole >= HOLE_BYTES as u64 {
             decoder.skip_hole(hole);
         } else if left > 0 {
             let count = left.min(READ_BYTES as u64) as usize;

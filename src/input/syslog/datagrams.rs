@@ -5,7 +5,7 @@ use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -19,6 +19,7 @@ use super::peers::Peers;
 use super::quiet::Quiet;
 use crate::runtime::unless;
 use crate::transports::Address;
+use crate::transports::net::address::remove_if_stale;
 
 /// It outlasts a slow sync. The system may grant less.
 const SOCKET_BUFFER_BYTES: usize = 8 << 20;
@@ -51,12 +52,7 @@ pub(super) fn bind(address: &Address) -> io::Result<(OwnedFd, Address)> {
 }
 
 fn bind_path(path: &Path) -> io::Result<UnixDatagram> {
-    // A process that has ended leaves its socket's file behind.
-    let is_socket = path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket());
-    let refusal = UnixDatagram::unbound()?.connect(path).err().map(|error| error.kind());
-    if is_socket && refusal == Some(ErrorKind::ConnectionRefused) {
-        fs::remove_file(path)?;
-    }
+    remove_if_stale(path)?;
     let socket = UnixDatagram::bind(path)?;
     // As with /dev/log, and with a port on loopback, every user of the machine may send.
     fs::set_permissions(path, Permissions::from_mode(0o666))?;
