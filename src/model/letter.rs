@@ -79,14 +79,14 @@ impl<'a> Letter<'a> {
             body.extend_from_slice(bytes);
             Span { start, end: body.len() as u32 }
         };
-        let payload = add(letter.payload());
+        let text = letter.payload_bytes();
         let own = letter.own_meta().filter(is_original);
         let labels =
             Vec::from_iter(own.map(|(key, value)| (add(key.as_bytes()), add(value.as_bytes()))));
         let row = Row {
             seq_no: letter.meta_value(SEQ_NO).and_then(|text| text.parse().ok()).unwrap_or(0),
             timestamp: letter.timestamp(),
-            payload,
+            payload: Span { start: 0, end: text.len() as u32 },
             labels: Span { start: 0, end: labels.len() as u32 },
         };
         let origin = Arc::new(Origin {
@@ -95,7 +95,7 @@ impl<'a> Letter<'a> {
         });
         let (received_at, body, rows) = (page.received_at, body.into(), vec![row]);
         Record::new(
-            Arc::new(Page { first_offset: offset, received_at, origin, body, rows, labels }),
+            Arc::new(Page { first_offset: offset, received_at, origin, text, body, rows, labels }),
             0,
         )
     }

@@ -21,6 +21,8 @@ pub(crate) struct Page {
     /// When the agent received them, in microseconds since 1970.
     pub(crate) received_at: u64,
     pub(crate) origin: Arc<Origin>,
+    /// What the rows' payloads are positions in, and what the labels are.
+    pub(crate) text: Bytes,
     pub(crate) body: Bytes,
     pub(crate) rows: Vec<Row>,
     pub(crate) labels: Vec<(Span, Span)>,
@@ -63,12 +65,12 @@ impl Record {
     /// The bytes as they were sent.
     #[inline]
     pub fn payload(&self) -> &[u8] {
-        self.page.bytes(self.row().payload)
+        &self.page.text[self.row().payload.range()]
     }
 
     /// The payload as an owned value, without a copy.
     pub fn payload_bytes(&self) -> Bytes {
-        self.page.body.slice(self.row().payload.range())
+        self.page.text.slice(self.row().payload.range())
     }
 
     /// Microseconds since the Unix epoch.

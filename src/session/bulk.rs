@@ -19,6 +19,12 @@ impl NumberedSender {
 }
 
 impl Bulk<'_> {
+    /// Gives the records that are pushed next, until the next `submit`, this metadata after their
+    /// own. The caller sees to it that no key is in both, and that they are within the limits.
+    pub(crate) fn inherit(&mut self, meta: &[(&str, &str)]) {
+        self.draft.batch.inherit(meta);
+    }
+
     /// If not, the records before this one are to be submitted first.
     #[inline]
     pub(crate) fn has_room(&self, record: &NewRecord<'_>) -> bool {

@@ -181,7 +181,7 @@ impl Mailbox {
         record: &NewRecord<'_>,
     ) -> Result<(), SendError> {
         let records = std::slice::from_ref(record);
-        let (size, now) = self.check(records)?;
+        let (_, now) = self.check(records)?;
         check_order(draft.batch.rows().last().map_or(0, |row| row.number), seq_no, 1)?;
         draft.batch.push(
             seq_no,
@@ -189,8 +189,10 @@ impl Mailbox {
             record,
             (&self.pool, self.batch_bytes),
         );
-        draft.cost += cost(records);
-        draft.bytes += size as u64;
+        if let Some(row) = draft.batch.rows().last() {
+            draft.cost += cost_of(row.size as usize, row.keys as usize);
+            draft.bytes += u64::from(row.size);
+        }
         Ok(())
     }
 
@@ -421,6 +423,10 @@ fn check_order(previous: u64, seq_no: u64, count: u64) -> Result<(), SendError> 
 
 #[inline]
 fn cost(records: &[NewRecord<'_>]) -> u64 {
-    let overhead = |record: &NewRecord<'_>| RECORD_OVERHEAD + record.meta.len() * KEY_OVERHEAD;
-    records.iter().map(|record| (record.size() + overhead(record)) as u64).sum()
+    records.iter().map(|record| cost_of(record.size(), record.meta.len())).sum()
+}
+
+#[inline]
+fn cost_of(size: usize, keys: usize) -> u64 {
+    (size + RECORD_OVERHEAD + keys * KEY_OVERHEAD) as u64
 }

@@ -58,6 +58,8 @@ struct KeyWriter<'a> {
 
 /// Yields the pages of one block.
 pub(crate) struct BlockPages {
+    text: Bytes,
+    /// The other columns.
     body: Bytes,
     columns: Columns,
     keys: Vec<KeyReader>,
@@ -183,21 +185,33 @@ impl BlockPages {
         wants: impl FnOnce(&[u8]) -> bool,
     ) -> Result<Option<Self>, Malformed> {
         let columns: &[_; COLUMNS] = block.columns[..].try_into().map_err(|_| INCONSISTENT)?;
-        let mut body = pool.take(within_limit(block.unpacked_len())?);
-        columns[0].open_onto(&mut body)?;
-        if !wants(&body) {
+        let [text, others @ ..] = columns;
+        let other_bytes = within_limit(block.unpacked_len())? - text.len as usize;
+        let text = text.open(pool)?;
+        if !wants(&text) {
             return Ok(None);
         }
-        columns[1..].iter().try_for_each(|column| column.open_onto(&mut body))?;
+        let mut body = pool.take(other_bytes);
+        others.iter().try_for_each(|column| column.open_onto(&mut body))?;
         let mut end = 0;
-        let [text, newlines, seq_nos, timestamps, labels, keys, groups, origins] =
-            columns.each_ref().map(|column| {
+        let [newlines, seq_nos, timestamps, labels, keys, groups, origins] =
+            others.each_ref().map(|column| {
                 end += column.len;
                 Span { start: end - column.len, end }
             });
         let mut pages = Self {
             body: body.freeze(),
-            columns: Columns { text, newlines, seq_nos, timestamps, labels, keys, groups, origins },
+            columns: Columns {
+                text: Span::whole(&text)?,
+                newlines,
+                seq_nos,
+                timestamps,
+                labels,
+                keys,
+                groups,
+                origins,
+            },
+            text,
             keys: Vec::new(),
             origins: Vec::new(),
             group: (0, 0),
@@ -232,8 +246,8 @@ impl BlockPages {
         self.next_offset += rows.len() as u64;
         self.group.1 -= rows.len() as u64;
         let (origin, body) = (self.origins[self.group.0].0.clone(), self.body.clone());
-        let received_at = self.second.saturating_mul(SECOND);
-        Ok(Some(Page { first_offset, received_at, origin, body, rows, labels }))
+        let (received_at, text) = (self.second.saturating_mul(SECOND), self.text.clone());
+        Ok(Some(Page { first_offset, received_at, origin, text, body, rows, labels }))
     }
 
     fn begin_group(&mut self) -> Result<(), Malformed> {
@@ -260,7 +274,7 @@ impl BlockPages {
         let start = columns.text.start;
         for _ in 0..=columns.newlines.varint(body)? {
             columns.text.start +=
-                1 + memchr(b'\n', &body[columns.text.range()]).ok_or(INCONSISTENT)? as u32;
+                1 + memchr(b'\n', &self.text[columns.text.range()]).ok_or(INCONSISTENT)? as u32;
         }
         let (first_label, count) = (labels.len() as u32, columns.labels.varint(body)?);
         if count > MAX_KEYS as u64 {

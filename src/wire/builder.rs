@@ -5,18 +5,16 @@ use std::ops::Range;
 use bytes::Bytes;
 use prost::encoding::encoded_len_varint;
 
-use super::batch::{DATA_BATCH, MAX_KEYS, META, PAYLOAD, SEQ_NO, TIMESTAMP};
-use super::columns::ColumnWriter;
+use super::batch::{DATA_BATCH, MAX_KEYS, PAYLOAD, SEQ_NO, TIMESTAMP};
 use super::fields::{put_bytes, put_long_varint, put_prefix};
+use super::labels::{KEY_FRAMING, LabelColumns, VALUE_FRAMING};
 use super::{CheckedBatch, Malformed, Request};
 use crate::model::NewRecord;
 use crate::runtime::{Buffer, POOLED_BYTES, Pool};
 
-/// Upper bounds of what the encoding adds to a request, a record, a key and a value.
+/// Upper bounds of what the encoding adds to a request and to a record.
 const REQUEST_FRAMING: usize = 18;
 const RECORD_FRAMING: usize = 27;
-const KEY_FRAMING: usize = 25;
-const VALUE_FRAMING: usize = 16;
 const PREFIX_ROOM: usize = 6;
 /// Keys are found by a linear search, so a batch with this many takes no further record.
 const CROWDED_KEYS: usize = 256;
@@ -30,9 +28,9 @@ pub(crate) struct BatchBuilder {
     /// Takes the place of `payloads` once a request shares them. No record is pushed after that.
     shared: Bytes,
     rows: Vec<DraftRow>,
-    labels: Vec<DraftLabel>,
-    keys: Vec<Key>,
-    values: Vec<u8>,
+    labels: LabelColumns,
+    /// The bytes and the number of the labels that each record inherits.
+    inherited: (usize, usize),
     size_bound: usize,
     /// No record has a timestamp of its own, so all get the time of their write.
     is_untimed: bool,
@@ -41,20 +39,10 @@ pub(crate) struct BatchBuilder {
 pub(crate) struct DraftRow {
     pub(crate) number: u64,
     timestamp: u64,
-    /// What [`NewRecord::size`] was.
+    /// What [`NewRecord::size`] was, with what the record has inherited.
     pub(crate) size: u32,
     payloads_end: u32,
-    labels_end: u32,
-}
-
-struct DraftLabel {
-    key: usize,
-    value: Range<usize>,
-}
-
-struct Key {
-    text: Box<str>,
-    last_row: Option<usize>,
+    pub(crate) keys: u32,
 }
 
 impl BatchBuilder {
@@ -83,8 +71,10 @@ impl BatchBuilder {
     /// Whether the request stays within `limit` bytes. An empty batch takes any record.
     #[inline]
     pub(crate) fn has_room(&self, record: &NewRecord<'_>, limit: usize) -> bool {
-        let fits = self.request_bound() + Self::size_bound(record) <= limit;
-        let is_crowded = self.keys.len() >= CROWDED_KEYS || record.meta.len() > NewRecord::MAX_KEYS;
+        let inherited = Self::labels_bound(self.inherited.0, self.inherited.1);
+        let fits = self.request_bound() + Self::size_bound(record) + inherited <= limit;
+        let is_crowded =
+            self.labels.keys() >= CROWDED_KEYS || record.meta.len() > NewRecord::MAX_KEYS;
         self.rows.is_empty() || fits && !is_crowded
     }
 
@@ -96,14 +86,25 @@ impl BatchBuilder {
     /// About what it takes in memory.
     #[cfg(any(feature = "otlp", feature = "syslog"))]
     pub(crate) fn memory(&self) -> usize {
-        let rows = size_of_val(&self.rows[..]) + size_of_val(&self.labels[..]);
-        self.payloads.len() + self.values.len() + rows
+        self.payloads.len() + size_of_val(&self.rows[..]) + self.labels.memory()
     }
 
     /// The most that a record adds to a request.
     #[inline]
     pub(crate) fn size_bound(record: &NewRecord<'_>) -> usize {
-        record.size() + RECORD_FRAMING + record.meta.len() * (KEY_FRAMING + VALUE_FRAMING)
+        RECORD_FRAMING + Self::labels_bound(record.size(), record.meta.len())
+    }
+
+    #[inline]
+    fn labels_bound(bytes: usize, keys: usize) -> usize {
+        bytes + keys * (KEY_FRAMING + VALUE_FRAMING)
+    }
+
+    /// The records that are pushed next have this metadata after their own, at next to no cost for
+    /// each. A record's keys and these must differ, and be [`NewRecord::MAX_KEYS`] at most.
+    pub(crate) fn inherit(&mut self, meta: &[(&str, &str)]) {
+        self.inherited = (NewRecord::new("").with_meta(meta).size(), meta.len());
+        self.size_bound += self.labels.inherit(meta);
     }
 
     /// `full_size` is what the batch will grow to, so that it moves to a large buffer only once.
@@ -127,31 +128,17 @@ impl BatchBuilder {
         }
         put_bytes(&mut self.payloads, PAYLOAD, &record.payload);
         self.size_bound += record.payload.len() + RECORD_FRAMING;
-        for (key, value) in record.meta.iter().rev() {
-            self.push_label(key, value);
+        let keys = record.meta.len() + self.inherited.1;
+        if keys > 0 {
+            self.size_bound += self.labels.push(self.rows.len() as u32, record.meta);
         }
         self.rows.push(DraftRow {
             number,
             timestamp,
-            size: record.size() as u32,
+            size: (record.size() + self.inherited.0) as u32,
             payloads_end: self.payloads.len() as u32,
-            labels_end: self.labels.len() as u32,
+            keys: keys as u32,
         });
-    }
-
-    fn push_label(&mut self, key: &str, value: &str) {
-        let index = self.keys.iter().position(|known| *known.text == *key).unwrap_or_else(|| {
-            self.size_bound += key.len() + KEY_FRAMING;
-            self.keys.push(Key { text: key.into(), last_row: None });
-            self.keys.len() - 1
-        });
-        let row = Some(self.rows.len());
-        if std::mem::replace(&mut self.keys[index].last_row, row) != row {
-            let start = self.values.len();
-            self.values.extend_from_slice(value.as_bytes());
-            self.labels.push(DraftLabel { key: index, value: start..self.values.len() });
-            self.size_bound += value.len() + VALUE_FRAMING;
-        }
     }
 
     /// How many of `rows`, and at least one, surely fit a request of `limit` bytes.
@@ -160,10 +147,8 @@ impl BatchBuilder {
             return rows.len();
         }
         let mut size = REQUEST_FRAMING;
-        let fitting = rows.take_while(|&index| {
-            let labels = self.labels_of(index).len();
-            size += self.rows[index].size as usize + RECORD_FRAMING;
-            size += labels * (KEY_FRAMING + VALUE_FRAMING);
+        let fitting = self.rows[rows].iter().take_while(|row| {
+            size += RECORD_FRAMING + Self::labels_bound(row.size as usize, row.keys as usize);
             size <= limit
         });
         fitting.count().max(1)
@@ -213,28 +198,7 @@ impl BatchBuilder {
             chosen.iter().for_each(|row| put_long_varint(&mut packed, row.timestamp));
             put_bytes(&mut columns, TIMESTAMP, &packed);
         }
-        for item in self.encode_meta(rows) {
-            put_bytes(&mut columns, META, &item);
-        }
+        self.labels.encode(rows.start as u32..rows.end as u32, &mut columns);
         columns
-    }
-
-    fn encode_meta(&self, rows: Range<usize>) -> impl Iterator<Item = Vec<u8>> {
-        let mut columns: Vec<_> = self.keys.iter().map(|_| ColumnWriter::default()).collect();
-        if !columns.is_empty() {
-            for (index, row) in rows.enumerate() {
-                for label in self.labels_of(row) {
-                    let value = &self.values[label.value.clone()];
-                    columns[label.key].push(index, &self.keys[label.key].text, value);
-                }
-            }
-        }
-        // Keys were collected from the last one back, and readers expect the record's order.
-        columns.into_iter().rev().filter_map(ColumnWriter::finish)
-    }
-
-    fn labels_of(&self, row: usize) -> &[DraftLabel] {
-        let start = row.checked_sub(1).map_or(0, |before| self.rows[before].labels_end);
-        &self.labels[start as usize..self.rows[row].labels_end as usize]
     }
 }

@@ -1,5 +1,7 @@
 //! Record metadata by column: for each key its values, and the runs of records without it.
 
+use std::ops::Range;
+
 use super::Malformed;
 use super::fields::{Numbers, Value, WRONG_TYPE, put_bytes, put_varint};
 use crate::model::Span;
@@ -80,35 +82,47 @@ impl ColumnReader {
     }
 }
 
-/// Writes one `MessageMetaItem`.
+/// Writes one `MessageMetaItem` after another.
 #[derive(Default)]
 pub(super) struct ColumnWriter {
     item: Vec<u8>,
     starts: Vec<u8>,
     lengths: Vec<u8>,
-    next_index: usize,
+    next_index: u32,
 }
 
 impl ColumnWriter {
-    /// Gives the record at `index` a value. Indexes must rise.
-    pub(super) fn push(&mut self, index: usize, key: &str, value: &[u8]) {
+    /// Gives the records at `indexes` a value. Indexes must rise.
+    #[inline]
+    pub(super) fn push(&mut self, indexes: Range<u32>, key: &str, value: &[u8]) {
         if self.item.is_empty() {
             put_bytes(&mut self.item, KEY, key.as_bytes());
         }
-        if index > self.next_index {
-            put_varint(&mut self.starts, self.next_index as u64);
-            put_varint(&mut self.lengths, (index - self.next_index) as u64);
+        if indexes.start > self.next_index {
+            put_varint(&mut self.starts, self.next_index.into());
+            put_varint(&mut self.lengths, (indexes.start - self.next_index).into());
         }
+        let start = self.item.len();
         put_bytes(&mut self.item, VALUE, value);
-        self.next_index = index + 1;
+        // Each copy doubles what there is.
+        let end = start + (self.item.len() - start) * indexes.len();
+        while self.item.len() < end {
+            let count = (self.item.len() - start).min(end - self.item.len());
+            self.item.extend_from_within(start..start + count);
+        }
+        self.next_index = indexes.end;
     }
 
-    /// The encoded item, unless no record has the key.
-    pub(super) fn finish(mut self) -> Option<Vec<u8>> {
+    /// Hands over the encoded item, unless no record has the key, and starts the next.
+    pub(super) fn finish(&mut self, take: impl FnOnce(&[u8])) {
         if !self.starts.is_empty() {
             put_bytes(&mut self.item, SKIP_START, &self.starts);
             put_bytes(&mut self.item, SKIP_LENGTH, &self.lengths);
         }
-        (!self.item.is_empty()).then_some(self.item)
+        if !self.item.is_empty() {
+            take(&self.item);
+        }
+        [&mut self.item, &mut self.starts, &mut self.lengths].into_iter().for_each(Vec::clear);
+        self.next_index = 0;
     }
 }

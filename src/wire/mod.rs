@@ -8,6 +8,7 @@ mod checked;
 mod columns;
 mod compress;
 pub(crate) mod fields;
+mod labels;
 mod page;
 mod piece;
 mod query;

@@ -58,7 +58,8 @@ impl RunPages {
         let first_offset = self.next_offset;
         self.next_offset += rows.len() as u64;
         let (origin, body) = (self.origin.clone(), self.batch.body.clone());
-        Ok(Some(Page { first_offset, received_at: self.received_at, origin, body, rows, labels }))
+        let (received_at, text) = (self.received_at, body.clone());
+        Ok(Some(Page { first_offset, received_at, origin, text, body, rows, labels }))
     }
 
     #[inline(always)]
