@@ -11,9 +11,13 @@ pub(crate) struct Labels {
 }
 
 impl Labels {
-    pub(super) fn clear(&mut self) {
-        self.text.clear();
-        self.starts.clear();
+    /// Keeps the first `count`.
+    #[inline]
+    pub(super) fn truncate(&mut self, count: usize) {
+        if let Some(&[end, _]) = self.starts.get(count) {
+            self.text.truncate(end);
+            self.starts.truncate(count);
+        }
     }
 
     pub(super) fn len(&self) -> usize {

@@ -21,7 +21,9 @@ pub(crate) use debug::{printable, steers_terminal};
 pub use entry::{Entry, Gap, GapCause};
 pub(crate) use letter::{Letter, LetterHead};
 pub use name::{InvalidName, Name};
-pub(crate) use new_record::{FILE_KEYS, GAP_CAUSE_KEY, GAP_KEY, HOST_KEYS, MAX_SESSION_META_BYTES};
+pub(crate) use new_record::{
+    FILE_KEYS, GAP_CAUSE_KEY, GAP_KEY, HOST_KEYS, MAX_SESSION_META_BYTES, MetaList,
+};
 pub use new_record::{Loss, NewRecord};
 pub use owned_record::OwnedRecord;
 pub use pattern::{InvalidPattern, QueuePattern};

@@ -13,6 +13,9 @@ pub(crate) const FILE_KEYS: &[&str] = &["_file", "_app", "service.name"];
 /// The limit on the metadata that all records of a session share.
 pub(crate) const MAX_SESSION_META_BYTES: usize = 64 << 10;
 
+/// Room for the metadata of one record, which mostly takes no allocation.
+pub(crate) type MetaList<'a> = smallvec::SmallVec<[(&'a str, &'a str); 16]>;
+
 /// A record to send or append. Strings and byte slices convert into one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NewRecord<'a> {
@@ -75,6 +78,12 @@ impl<'a> NewRecord<'a> {
     #[inline]
     pub(crate) fn borrowed(&self) -> NewRecord<'_> {
         NewRecord { payload: Cow::Borrowed(&self.payload), ..*self }
+    }
+
+    /// Whether it is the report of a [`Loss`].
+    #[inline]
+    pub(crate) fn is_loss(&self) -> bool {
+        self.payload.is_empty() && self.meta.iter().any(|label| label.0 == GAP_KEY)
     }
 
     /// How many keys one record has, or how many different ones several have.

@@ -194,6 +194,7 @@ impl Queue {
     }
 
     /// Checks the records' total size and keys against the limits for a single record.
+    #[inline]
     pub(crate) fn check(&self, records: &[NewRecord<'_>]) -> Result<(), QueueError> {
         let (size, limit) =
             (records.iter().map(NewRecord::size).sum::<usize>(), self.shared().max_record_size);

@@ -167,12 +167,18 @@ impl Batch {
 fn check_seq_nos(mut seq_nos: Numbers, records: u32, data: &[u8]) -> Result<u64, Malformed> {
     let (mut last, mut count) = (0, 0);
     while let Some(seq_no) = seq_nos.next(data)? {
-        if seq_no <= last || seq_no == u64::MAX {
-            return Err(Malformed("seq_no must rise within a batch, from 1 to 2^64-2"));
-        }
-        (last, count) = (seq_no, count + 1);
+        (last, count) = (check_seq_no(seq_no, last)?, count + 1);
     }
     if count == records { Ok(last) } else { Err(Malformed("seq_no and payload differ in length")) }
+}
+
+/// Returns `seq_no`, if it may follow `last`.
+#[inline]
+pub(super) fn check_seq_no(seq_no: u64, last: u64) -> Result<u64, Malformed> {
+    match seq_no > last && seq_no < u64::MAX {
+        true => Ok(seq_no),
+        false => Err(Malformed("seq_no must rise within a batch, from 1 to 2^64-2")),
+    }
 }
 
 /// Returns their bounds.

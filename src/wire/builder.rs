@@ -5,10 +5,10 @@ use std::ops::Range;
 use bytes::Bytes;
 use prost::encoding::encoded_len_varint;
 
-use super::batch::{DATA_BATCH, MAX_KEYS, PAYLOAD, SEQ_NO, TIMESTAMP};
+use super::batch::{DATA_BATCH, MAX_KEYS, PAYLOAD, SEQ_NO, TIMESTAMP, body_of, check_seq_no};
 use super::fields::{put_bytes, put_long_varint, put_prefix};
 use super::labels::{KEY_FRAMING, LabelColumns, VALUE_FRAMING};
-use super::{CheckedBatch, Malformed, Request};
+use super::{CheckedBatch, Compressed, Malformed};
 use crate::model::NewRecord;
 use crate::runtime::{Buffer, POOLED_BYTES, Pool};
 
@@ -32,6 +32,8 @@ pub(crate) struct BatchBuilder {
     /// The bytes and the number of the labels that each record inherits.
     inherited: (usize, usize),
     size_bound: usize,
+    /// How many records are loss reports by their own metadata.
+    losses: u32,
     /// No record has a timestamp of its own, so all get the time of their write.
     is_untimed: bool,
 }
@@ -128,6 +130,7 @@ impl BatchBuilder {
         }
         put_bytes(&mut self.payloads, PAYLOAD, &record.payload);
         self.size_bound += record.payload.len() + RECORD_FRAMING;
+        self.losses += u32::from(record.is_loss());
         let keys = record.meta.len() + self.inherited.1;
         if keys > 0 {
             self.size_bound += self.labels.push(self.rows.len() as u32, record.meta);
@@ -181,10 +184,20 @@ impl BatchBuilder {
 
     /// All its rows, of which there is at least one, as a queue stores them.
     pub(crate) fn into_batch(mut self, pool: &Pool) -> Result<CheckedBatch, Malformed> {
-        match Request::parse(&self.encode(0..self.rows.len(), 0, pool))? {
-            Request::Data(body) => CheckedBatch::new(body, pool),
-            Request::Initialize(_) => Err(Malformed("a batch was encoded as Initialize")),
-        }
+        let request = self.encode(0..self.rows.len(), 0, pool);
+        let body = body_of(&request).ok_or(Malformed("a batch is above 4 GiB"))?;
+        let mut rows = self.rows.iter();
+        let last_seq_no = rows.try_fold(0, |last, row| check_seq_no(row.number, last))?;
+        let times = self.rows.iter().map(|row| row.timestamp);
+        let times = times.clone().min().zip(times.max()).filter(|_| !self.is_untimed);
+        Ok(CheckedBatch {
+            body: Compressed::plain(body),
+            count: self.rows.len() as u32,
+            first_seq_no: self.rows.first().map_or(0, |row| row.number),
+            last_seq_no,
+            times: times.map(|(earliest, latest)| earliest..=latest),
+            losses: self.losses,
+        })
     }
 
     fn encode_columns(&self, rows: Range<usize>, shift: u64) -> Vec<u8> {

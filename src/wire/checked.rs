@@ -19,7 +19,7 @@ pub(crate) struct CheckedBatch {
     pub(crate) last_seq_no: u64,
     /// `None` if its records have no timestamps.
     pub(crate) times: Option<RangeInclusive<u64>>,
-    losses: u32,
+    pub(super) losses: u32,
 }
 
 /// The part of a batch that a queue does not have yet.

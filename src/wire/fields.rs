@@ -31,7 +31,7 @@ impl Span {
     }
 
     /// Grows to cover `start..end`, which lies after all that it has covered so far.
-    pub(super) fn cover(&mut self, start: u32, end: u32) {
+    pub(crate) fn cover(&mut self, start: u32, end: u32) {
         *self = Self { start: if self.is_empty() { start } else { self.start }, end };
     }
 

@@ -27,10 +27,25 @@ pub(super) struct Described {
     pub(super) limit: usize,
 }
 
+/// How far a [`Described`] had been written.
+#[derive(Clone, Copy)]
+pub(super) struct Mark {
+    labels: usize,
+    shape: usize,
+}
+
 impl Described {
+    pub(super) fn mark(&self) -> Mark {
+        Mark { labels: self.labels.len(), shape: self.shape.len() }
+    }
+
+    pub(super) fn rewind(&mut self, mark: Mark) {
+        self.labels.truncate(mark.labels);
+        self.shape.truncate(mark.shape);
+    }
+
     pub(super) fn clear(&mut self) {
-        self.labels.clear();
-        self.shape.clear();
+        self.rewind(Mark { labels: 0, shape: 0 });
     }
 
     /// Adds a member to the shape, and returns the buffer for its value.

@@ -3,11 +3,11 @@
 
 use std::borrow::Cow;
 
-use super::attributes::{Described, Owner};
-use super::message::{bytes_field, for_each_field};
+use super::attributes::{Described, Mark, Owner};
+use super::message::{bytes_fields, for_each_field, for_each_field_at};
 use super::value::AnyValue;
 use crate::decode::labels::is_reserved;
-use crate::model::NewRecord;
+use crate::model::{MetaList, NewRecord, Span};
 use crate::wire::Malformed;
 
 const LEVELS: [&str; 6] = ["TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL"];
@@ -21,16 +21,18 @@ pub(crate) trait Sink {
 }
 
 #[derive(Default)]
-struct Decoder {
+struct Decoder<'a> {
     shared: Described,
     /// The resource's attributes that have their own keys, sorted. A record's may hide them.
     inherited: Vec<(String, String)>,
     own: Described,
+    /// The attributes of the record before, which the next often repeats, and where they end in `own`.
+    last: Option<(&'a [u8], Mark)>,
     hidden: Vec<usize>,
     body: String,
 }
 
-/// The fields of a `LogRecord`, other than its attributes.
+/// The fields of a `LogRecord`.
 #[derive(Default)]
 struct Fields<'a> {
     time: u64,
@@ -38,6 +40,8 @@ struct Fields<'a> {
     severity: i32,
     severity_text: &'a [u8],
     body: Option<&'a [u8]>,
+    /// The part of the message from its first attribute to its last.
+    attributes: &'a [u8],
     dropped: u32,
     flags: u32,
     trace_id: &'a [u8],
@@ -50,8 +54,7 @@ pub(crate) fn decode<S: Sink>(request: &[u8], limit: usize, sink: &mut S) -> Res
     let mut decoder = Decoder::default();
     (decoder.shared.limit, decoder.own.limit) = (limit, limit);
     for_each_item(request, 1, |resource_logs| {
-        let (resource, schema_url) =
-            (bytes_field(resource_logs, 1)?, bytes_field(resource_logs, 3)?);
+        let [resource, schema_url] = bytes_fields(resource_logs, [1, 3])?;
         for_each_item(resource_logs, 2, |scope_logs| {
             let mut is_first = true;
             for_each_item(scope_logs, 2, |record| {
@@ -72,10 +75,10 @@ pub(super) fn severity_name(number: i32) -> Option<[&'static str; 2]> {
 }
 
 /// The messages of a repeated field.
-fn for_each_item<E: From<Malformed>>(
-    message: &[u8],
+fn for_each_item<'a, E: From<Malformed>>(
+    message: &'a [u8],
     wanted: u64,
-    mut visit: impl FnMut(&[u8]) -> Result<(), E>,
+    mut visit: impl FnMut(&'a [u8]) -> Result<(), E>,
 ) -> Result<(), E> {
     for_each_field(
         message,
@@ -92,42 +95,58 @@ fn number_field(message: &[u8], wanted: u64) -> Result<i64, Malformed> {
     Ok(found.into())
 }
 
-impl Decoder {
+impl<'a> Decoder<'a> {
     fn begin_scope(
         &mut self,
         resource: &[u8],
         schema_url: &[u8],
         scope_logs: &[u8],
     ) -> Result<(), Malformed> {
-        let (shared, scope) = (&mut self.shared, bytes_field(scope_logs, 1)?);
+        let (shared, [scope, scope_schema_url]) =
+            (&mut self.shared, bytes_fields(scope_logs, [1, 3])?);
+        let [name, version] = bytes_fields(scope, [1, 2])?;
         shared.clear();
+        self.last = None;
         shared.add_attributes(resource, Owner::Resource, |_| {})?;
         let inherited = shared.labels.iter().filter(|(key, _)| !is_reserved(key));
         self.inherited = inherited.map(|(key, value)| (key.into(), value.into())).collect();
         self.inherited.sort_unstable();
         shared.add_attributes(scope, Owner::Scope, |_| {})?;
-        shared.label_unless_empty("_scope", bytes_field(scope, 1)?);
-        shared.label_unless_empty("_scope_version", bytes_field(scope, 2)?);
+        shared.label_unless_empty("_scope", name);
+        shared.label_unless_empty("_scope_version", version);
         shared.label_unless_empty("_resource_schema", schema_url);
-        shared.label_unless_empty("_scope_schema", bytes_field(scope_logs, 3)?);
+        shared.label_unless_empty("_scope_schema", scope_schema_url);
         shared.number_unless_zero("resource_dropped", number_field(resource, 2)?);
         shared.number_unless_zero("scope_dropped", number_field(scope, 4)?);
         shared.finish("_otlp_origin");
         Ok(())
     }
 
-    fn push_record<S: Sink>(&mut self, record: &[u8], sink: &mut S) -> Result<(), S::Error> {
-        let (Self { own, inherited, hidden, body, .. }, fields) = (self, Fields::parse(record)?);
+    /// Leaves only these in `own`, with those of the resource that they hide.
+    fn take_attributes(&mut self, attributes: &'a [u8]) -> Result<(), Malformed> {
+        let Self { own, last, inherited, hidden, .. } = self;
+        if let Some((_, end)) = last.filter(|(last, _)| *last == attributes) {
+            own.rewind(end);
+            return Ok(());
+        }
         own.clear();
         hidden.clear();
         let find =
             |key: &str| inherited.binary_search_by(|(other, _)| other.as_str().cmp(key)).ok();
-        own.add_attributes(record, Owner::Record, |key| hidden.extend(find(key)))?;
+        own.add_attributes(attributes, Owner::Record, |key| hidden.extend(find(key)))?;
         hidden.sort_unstable();
         hidden.dedup();
         for (key, value) in hidden.iter().map(|&index| &inherited[index]) {
             own.labels.begin(&["_resource.", key]).push_str(value);
         }
+        *last = Some((attributes, own.mark()));
+        Ok(())
+    }
+
+    fn push_record<S: Sink>(&mut self, record: &'a [u8], sink: &mut S) -> Result<(), S::Error> {
+        let fields = Fields::parse(record)?;
+        self.take_attributes(fields.attributes)?;
+        let Self { own, body, .. } = self;
         let timestamp = fields.describe(own);
         let payload = match fields.body.map(AnyValue::parse).transpose()? {
             Some(AnyValue::String(bytes)) => bytes,
@@ -148,7 +167,8 @@ impl Decoder {
             }
         };
         own.finish("_otlp");
-        let meta = Vec::from_iter(own.labels.iter());
+        let mut meta = MetaList::new();
+        own.labels.iter().for_each(|label| meta.push(label));
         sink.push(&NewRecord { payload: Cow::Borrowed(payload), timestamp, meta: &meta })
     }
 }
@@ -156,12 +176,14 @@ impl Decoder {
 impl<'a> Fields<'a> {
     fn parse(record: &'a [u8]) -> Result<Self, Malformed> {
         let mut fields = Self::default();
-        for_each_field(record, |number, field| {
+        let mut attributes = Span::default();
+        for_each_field_at(record, |number, field, at| {
             match number {
                 1 => fields.time = u64::from_le_bytes(field.fixed()?),
                 2 => fields.severity = field.number()? as i32,
                 3 => fields.severity_text = field.bytes()?,
                 5 => fields.body = Some(field.bytes()?),
+                6 => attributes.cover(at.start, at.end),
                 7 => fields.dropped = field.number()? as u32,
                 8 => fields.flags = u32::from_le_bytes(field.fixed()?),
                 9 => fields.trace_id = field.bytes()?,
@@ -172,7 +194,7 @@ impl<'a> Fields<'a> {
             }
             Ok::<_, Malformed>(())
         })?;
-        Ok(fields)
+        Ok(Self { attributes: &record[attributes.range()], ..fields })
     }
 
     /// Returns the record's timestamp.
@@ -184,8 +206,8 @@ impl<'a> Fields<'a> {
             own.member("unnamed").push_str("true");
         }
         for (key, id) in [("_trace_id", self.trace_id), ("_span_id", self.span_id)] {
-            let digits = id.iter().flat_map(|byte| [byte >> 4, byte & 15]);
             if !id.is_empty() {
+                let digits = id.iter().flat_map(|byte| [byte >> 4, byte & 15]);
                 own.labels
                     .begin(&[key])
                     .extend(digits.map(|it| char::from(b"0123456789abcdef"[it as usize])));

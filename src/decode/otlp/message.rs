@@ -18,23 +18,43 @@ pub(super) fn for_each_field<'a, E: From<Malformed>>(
     message: &'a [u8],
     mut visit: impl FnMut(u64, Field<'a>) -> Result<(), E>,
 ) -> Result<(), E> {
-    let mut rest = Span::whole(message)?;
+    for_each_field_at(
+        message,
+        #[inline(always)]
+        |number, field, _| visit(number, field),
+    )
+}
+
+/// It also gives each field's place, with its tag.
+#[inline(always)]
+pub(super) fn for_each_field_at<'a, E: From<Malformed>>(
+    message: &'a [u8],
+    mut visit: impl FnMut(u64, Field<'a>, Span) -> Result<(), E>,
+) -> Result<(), E> {
+    let (mut rest, mut start) = (Span::whole(message)?, 0);
     while let Some((number, value)) = rest.next_field(message)? {
         let field = match value {
             Value::Number(value) => Field::Number(value),
             Value::Bytes(span) => Field::Bytes(&message[span.range()]),
             Value::Fixed(span) => Field::Fixed(&message[span.range()]),
         };
-        visit(number, field)?;
+        visit(number, field, Span { start, end: rest.start })?;
+        start = rest.start;
     }
     Ok(())
 }
 
-/// The last value of a field of bytes, or nothing.
-pub(super) fn bytes_field(message: &[u8], wanted: u64) -> Result<&[u8], Malformed> {
-    let mut found = &[][..];
+/// The last value of each of these fields of bytes, or nothing.
+#[inline(always)]
+pub(super) fn bytes_fields<const N: usize>(
+    message: &[u8],
+    wanted: [u64; N],
+) -> Result<[&[u8]; N], Malformed> {
+    let mut found = [&[][..]; N];
     for_each_field(message, |number, field| {
-        found = if number == wanted { field.bytes()? } else { found };
+        if let Some(index) = wanted.iter().position(|&it| it == number) {
+            found[index] = field.bytes()?;
+        }
         Ok::<_, Malformed>(())
     })?;
     Ok(found)

@@ -11,7 +11,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::message::{for_each_field, text};
+use super::message::{bytes_fields, for_each_field, text};
 use crate::decode::labels::append;
 use crate::wire::Malformed;
 
@@ -32,7 +32,7 @@ pub(super) enum AnyValue<'a> {
 }
 
 impl<'a> AnyValue<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn parse(message: &'a [u8]) -> Result<Self, Malformed> {
         let mut value = Self::Empty;
         for_each_field(message, |number, field| {
@@ -52,20 +52,13 @@ impl<'a> AnyValue<'a> {
     }
 
     /// Of a `KeyValue`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn with_key(message: &'a [u8]) -> Result<(&'a [u8], Self), Malformed> {
-        let (mut key, mut value) = (&[][..], &[][..]);
-        for_each_field(message, |number, field| {
-            match number {
-                1 => key = field.bytes()?,
-                2 => value = field.bytes()?,
-                _ => {}
-            }
-            Ok::<_, Malformed>(())
-        })?;
+        let [key, value] = bytes_fields(message, [1, 2])?;
         Ok((key, Self::parse(value)?))
     }
 
+    #[inline(always)]
     pub(super) fn write(
         self,
         out: &mut String,
@@ -85,6 +78,7 @@ impl<'a> AnyValue<'a> {
     }
 
     /// Says whether it is of a kind that JSON has as a string.
+    #[inline(always)]
     fn write_as_string(self, out: &mut String, letters: &mut String) -> bool {
         let letter = match self {
             Self::String(bytes) => {

@@ -7,7 +7,7 @@ use memchr::memchr;
 
 use super::time::{self, Times};
 use crate::decode::labels::{Labels, append, is_reserved};
-use crate::model::NewRecord;
+use crate::model::{MetaList, NewRecord};
 
 const SEVERITIES: [&str; 8] =
     ["emerg", "alert", "crit", "err", "warning", "notice", "info", "debug"];
@@ -54,7 +54,7 @@ impl Parser {
         take: impl FnOnce(&NewRecord<'_>),
     ) -> bool {
         let message = without_terminator(message);
-        self.structured.clear();
+        self.structured.truncate(0);
         let mut rest = message;
         let parsed = priority(&mut rest).and_then(|priority| match rest.strip_prefix(b"1 ") {
             Some(after) => {
@@ -67,7 +67,7 @@ impl Parser {
             take(&NewRecord::new(message).with_meta(&[("_host", sender)]));
             return false;
         };
-        let mut meta = Vec::with_capacity(6 + self.structured.len());
+        let mut meta = MetaList::new();
         meta.extend([
             ("_host", if host.is_empty() { sender } else { host }),
             ("_severity", SEVERITIES[priority % 8]),

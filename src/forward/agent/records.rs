@@ -1,9 +1,7 @@
 //! Turns entries into the records of a session, whose numbers are offsets plus one.
 
-use smallvec::SmallVec;
-
 use crate::forward::Delivery;
-use crate::model::{Entry, GAP_CAUSE_KEY, GAP_KEY, Gap, NewRecord, Record};
+use crate::model::{Entry, GAP_CAUSE_KEY, GAP_KEY, Gap, MetaList, NewRecord, Record};
 use crate::runtime::yield_now;
 use crate::session::{Bulk, NumberedSender, SendError};
 
@@ -11,8 +9,6 @@ use crate::session::{Bulk, NumberedSender, SendError};
 pub(super) const PATH_KEY: &str = "_forwarded_by";
 const SESSION_KEY: &str = "_origin_session";
 const SEQ_NO_KEY: &str = "_origin_seq_no";
-
-type Meta<'a> = SmallVec<[(&'a str, &'a str); 8]>;
 
 /// Fills one batch after another.
 struct Feeder<'a> {
@@ -108,7 +104,7 @@ impl Feeder<'_> {
         let is_first_hop = stamp.0 == SESSION_KEY;
         let is_kept = |label: &(&str, &str)| !replaced.contains(&label.0);
         let inherited = first.meta().skip(first.own_labels().len()).filter(is_kept).chain([stamp]);
-        let inherited = Meta::from_iter(inherited);
+        let inherited = MetaList::from_iter(inherited);
         let own = first.own_meta().filter(is_kept).count() + usize::from(is_first_hop);
         let keys = own + inherited.len();
         if keys > NewRecord::MAX_KEYS {
@@ -119,7 +115,7 @@ impl Feeder<'_> {
             (NewRecord::new("").with_meta(&inherited).size(), itoa::Buffer::new());
         let stored = self.rest.iter().map_while(Entry::stored);
         for record in stored.take_while(|record| is_alike(first, record)) {
-            let mut meta = Meta::new();
+            let mut meta = MetaList::new();
             record.own_meta().filter(is_kept).for_each(|label| meta.push(label));
             if is_first_hop {
                 meta.push((SEQ_NO_KEY, seq_no.format(record.seq_no())));
