@@ -1,7 +1,6 @@
 //! The options of every command that talks to an agent.
 
 use std::env::{self, VarError};
-use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::PossibleValue;
@@ -12,7 +11,6 @@ use crate::config::Stack;
 use crate::input::Target;
 use crate::model::{Code, Secret, Status};
 use crate::queue::ReadError;
-use crate::runtime::transport::Transport;
 use crate::session::SendError;
 use crate::transports::Address;
 use crate::transports::net::diagnosis::Remedy;
@@ -32,15 +30,13 @@ pub(super) struct Connect {
 }
 
 impl Connect {
-    fn transport(&self) -> anyhow::Result<Arc<dyn Transport>> {
-        Ok(self.stack.transport(self.agent.clone(), self.tls.options().load()?))
-    }
-
     pub(super) fn target(&self, timeout: Option<Duration>) -> anyhow::Result<Target> {
         let (name, clock) = (self.agent.to_string(), self.stack.clock());
         Ok(Target {
             name,
-            transport: self.transport()?,
+            transport: self
+                .stack
+                .transport_for_many(self.agent.clone(), self.tls.options().load()?),
             clock,
             secret: secret_from_environment()?,
             timeout,
@@ -48,7 +44,8 @@ impl Connect {
     }
 
     pub(super) fn client(&self) -> anyhow::Result<Client> {
-        let client = Client::new(self.transport()?, self.stack.clock());
+        let transport = self.stack.transport(self.agent.clone(), self.tls.options().load()?);
+        let client = Client::new(transport, self.stack.clock());
         Ok(client.with_secret(secret_from_environment()?.unwrap_or_default()))
     }
 }

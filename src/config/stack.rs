@@ -53,6 +53,19 @@ impl Stack {
         }
     }
 
+    /// For a command that opens a session for each file.
+    pub(crate) fn transport_for_many(
+        self,
+        address: Address,
+        tls: Option<ClientTls>,
+    ) -> Arc<dyn Transport> {
+        if self == Self::Tonic {
+            return self.transport(address, tls);
+        }
+        let transport = H2Transport::new(Smol, address).reusing_connections();
+        Arc::new(tls.into_iter().fold(transport, H2Transport::with_tls))
+    }
+
     /// Where it listens, and how to start serving there.
     pub(crate) fn bind(
         self,

@@ -15,7 +15,7 @@ pub(crate) const GRPC_PREFIX_BYTES: usize = 5;
 /// Dials an agent.
 #[async_trait]
 pub trait Transport: Send + Sync + 'static {
-    /// Opens a bidirectional call to the method at `path`, on a connection of its own.
+    /// Opens a bidirectional call to the method at `path`, on a connection that has no other.
     ///
     /// `requests` must be sent without waiting for the response headers, as some servers send
     /// none until they have a message. Its end is a half-close. Dropping the future or the

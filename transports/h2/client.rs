@@ -6,32 +6,36 @@ use std::task::{Context, Poll, ready};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt, future, stream};
-use h2::client::{Builder, Connection};
 use h2::{RecvStream, SendStream};
 use http::header::{CONTENT_TYPE, TE};
 
-use super::connection::{Pinger, poll_chunk, poll_ready};
+use super::client_connection::{ClientConnection, Idle};
+use super::connection::{poll_chunk, poll_ready};
 use super::status;
 use crate::model::Status;
 use crate::runtime::Pool;
 use crate::runtime::own::own_call;
 use crate::runtime::transport::{Inbound, Reply, Requests, Transport};
+use crate::transports::net::Dialer;
 use crate::transports::net::framing::{Framed, deframe, frame};
-use crate::transports::net::headers::{self, GRPC_CONTENT, MAX_HEADER_BYTES};
-use crate::transports::net::{CLIENT_FRAME_BYTES, CLIENT_WINDOW_BYTES, Dialer, Watched};
+use crate::transports::net::headers::{self, GRPC_CONTENT};
 use crate::transports::{Address, Runtime};
 
 /// Dials an agent with `h2`, on the runtime `R`.
 #[derive(Clone, Debug)]
-pub struct H2Transport<R>(Dialer<R>);
+pub struct H2Transport<R> {
+    dialer: Dialer<R>,
+    /// `None` unless it reuses connections.
+    idle: Option<Idle>,
+}
 
 /// A connection with its one call, which drives it.
 struct Call<R> {
     dialer: Dialer<R>,
-    connection: Option<Connection<Watched, Framed>>,
+    idle: Option<Idle>,
+    connection: Option<ClientConnection>,
     /// Says more than the errors that the connection's streams get.
     failure: Option<Status>,
-    pinger: Pinger,
     requests: Option<Requests>,
     body: SendStream<Framed>,
 }
@@ -39,14 +43,21 @@ struct Call<R> {
 impl<R: Runtime> H2Transport<R> {
     /// It connects anew for each call.
     pub fn new(runtime: R, address: Address) -> Self {
-        Self(Dialer::new(runtime, address))
+        Self { dialer: Dialer::new(runtime, address), idle: None }
+    }
+
+    /// Lets a call take the connection of one that has just ended. That suits a program which
+    /// opens session after session, and neither forks nor changes its runtime.
+    #[cfg(feature = "cli")]
+    pub(crate) fn reusing_connections(self) -> Self {
+        Self { idle: Some(Idle::default()), ..self }
     }
 
     /// Speaks TLS, and nothing else.
     #[cfg(feature = "tls")]
     #[must_use]
     pub fn with_tls(mut self, tls: crate::transports::ClientTls) -> Self {
-        self.0.tls = Some(tls);
+        self.dialer.tls = Some(tls);
         self
     }
 }
@@ -54,7 +65,7 @@ impl<R: Runtime> H2Transport<R> {
 #[async_trait]
 impl<R: Runtime> Transport for H2Transport<R> {
     fn is_local(&self) -> bool {
-        self.0.is_local()
+        self.dialer.is_local()
     }
 
     async fn call(&self, path: &'static str, requests: Requests) -> Result<Reply, Status> {
@@ -64,29 +75,26 @@ impl<R: Runtime> Transport for H2Transport<R> {
 
 impl<R: Runtime> H2Transport<R> {
     async fn open(&self, path: &'static str, requests: Requests) -> Result<Reply, Status> {
-        let dialer = self.0.clone();
-        let socket = dialer.connect().await?;
-        let due = socket.ping_due();
-        let (mut opener, mut connection) = Builder::new()
-            .initial_window_size(CLIENT_WINDOW_BYTES)
-            .initial_connection_window_size(CLIENT_WINDOW_BYTES)
-            .max_frame_size(CLIENT_FRAME_BYTES)
-            .max_header_list_size(MAX_HEADER_BYTES)
-            .enable_push(false)
-            .handshake(socket)
-            .await
-            .map_err(|error| dialer.broken(&error))?;
+        let Self { dialer, idle } = self.clone();
+        let kept = poll_fn(|cx| {
+            Poll::Ready(idle.as_ref().and_then(|it| it.take(dialer.runtime.now(), cx)))
+        });
+        let mut connection = match kept.await {
+            Some(connection) => connection,
+            None => ClientConnection::open(&dialer).await?,
+        };
         let request =
             http::Request::post(dialer.origin() + path).header(CONTENT_TYPE, GRPC_CONTENT);
         let mut request =
             request.header(TE, "trailers").body(()).map_err(|error| dialer.broken(&error))?;
         request.headers_mut().extend(dialer.headers());
-        let (mut response, body) =
-            opener.send_request(request, false).map_err(|error| dialer.broken(&error))?;
+        let (mut response, body) = connection
+            .opener
+            .send_request(request, false)
+            .map_err(|error| dialer.broken(&error))?;
 
-        let pinger = Pinger { due, pings: connection.ping_pong() };
         let (connection, requests) = (Some(connection), Some(requests));
-        let mut call = Call { dialer, connection, failure: None, pinger, requests, body };
+        let mut call = Call { dialer, idle, connection, failure: None, requests, body };
         let response = poll_fn(|cx| {
             call.drive(cx);
             response.poll_unpin(cx)
@@ -128,11 +136,10 @@ impl<R: Runtime> Call<R> {
                 self.requests = None;
             }
         }
-        if let Some(Poll::Ready(ended)) = self.connection.as_mut().map(|live| live.poll_unpin(cx)) {
+        if let Some(Poll::Ready(ended)) = self.connection.as_mut().map(|live| live.poll(cx)) {
             self.failure = ended.err().map(|error| self.dialer.broken(&error));
             self.connection = None;
         }
-        self.pinger.poll(cx);
     }
 
     fn poll_response(
@@ -148,6 +155,11 @@ impl<R: Runtime> Call<R> {
         let status = trailers.as_ref().and_then(status::from_trailers);
         let missing = || Err(Status::unavailable("the call ended without a status"));
         let failure = status.unwrap_or_else(missing).err();
+        if let (Some(idle), None, None) = (&self.idle, &failure, &self.requests)
+            && let Some(connection) = self.connection.take()
+        {
+            idle.keep(connection, self.dialer.runtime.now());
+        }
         Poll::Ready(failure.inspect(|status| self.dialer.heed(status.message())).map(Err))
     }
 

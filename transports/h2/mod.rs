@@ -4,6 +4,7 @@
 #[cfg(feature = "async-std")]
 mod async_std;
 mod client;
+mod client_connection;
 mod compat;
 mod connection;
 mod server;

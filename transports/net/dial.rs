@@ -23,7 +23,7 @@ const MAX_PING_SECONDS: u64 = 7200;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Dialer<R> {
-    runtime: R,
+    pub(crate) runtime: R,
     address: Address,
     ping_seconds: Arc<AtomicU64>,
     /// The server has complained of our pings since the last connection was made.

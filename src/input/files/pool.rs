@@ -1,11 +1,12 @@
-//! The few sessions that stay open between steps, and what they know of a restore.
+//! The few sessions that are open between steps, and what they know of a restore.
 
 use std::collections::HashMap;
 
 use futures::FutureExt;
 
-use super::hub::CLOSE_TIMEOUT;
-use crate::session::{NumberedSender, SendError, SessionState};
+use super::hub::{CLOSE_TIMEOUT, Hub};
+use super::log::Generation;
+use crate::session::{Checkpoint, NumberedSender, SendError, SessionState};
 
 const MAX_IDLE_SESSIONS: usize = 8;
 
@@ -23,7 +24,17 @@ pub(super) struct FileSession {
 #[derive(Default)]
 pub(super) struct Pool(HashMap<String, FileSession>);
 
+/// Sessions that connect while earlier files are sent, and what each was opened with.
+#[derive(Default)]
+pub(super) struct Ahead(Vec<(Checkpoint, FileSession)>);
+
 impl FileSession {
+    pub(super) fn open(generation: &Generation, hub: &Hub) -> Self {
+        let Generation { ticket, name, checkpoint, .. } = generation;
+        let sender = hub.numbered_session(name, ticket.clone(), *checkpoint);
+        Self { sender, ticket_id: ticket.id().into(), last_seq_no: 0, known_divergences: 0 }
+    }
+
     /// Whether the agent has lost records, which may be of any log.
     pub(super) fn has_news(&self) -> bool {
         self.sender.counters().calls_diverged > self.known_divergences
@@ -40,6 +51,10 @@ impl Drop for FileSession {
 impl Pool {
     pub(super) fn take(&mut self, ticket_id: &str) -> Option<FileSession> {
         self.0.remove(ticket_id)
+    }
+
+    pub(super) fn has(&self, ticket_id: &str) -> bool {
+        self.0.contains_key(ticket_id)
     }
 
     pub(super) fn has_news(&self) -> bool {
@@ -63,5 +78,21 @@ impl Pool {
             let Some(ticket_id) = spare.map(|it| it.ticket_id.clone()) else { return };
             self.0.remove(&ticket_id);
         }
+    }
+}
+
+impl Ahead {
+    /// Opens sessions for `next`, and closes all others.
+    pub(super) fn prepare<'a>(&mut self, next: impl Iterator<Item = &'a Generation>, hub: &Hub) {
+        let open = |it: &Generation| {
+            (it.checkpoint, self.take(it).unwrap_or_else(|| FileSession::open(it, hub)))
+        };
+        self.0 = next.map(open).collect();
+    }
+
+    pub(super) fn take(&mut self, generation: &Generation) -> Option<FileSession> {
+        let index = self.0.iter().position(|(_, it)| it.ticket_id == generation.ticket.id())?;
+        let (checkpoint, session) = self.0.swap_remove(index);
+        (checkpoint == generation.checkpoint).then_some(session)
     }
 }

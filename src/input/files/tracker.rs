@@ -14,7 +14,7 @@ use futures::{FutureExt, StreamExt};
 use super::dir::{Changes, Writers};
 use super::hub::READ_BYTES;
 use super::log::{Generation, Situation, Step};
-use super::pool::{FileSession, Pool};
+use super::pool::{Ahead, FileSession, Pool};
 use super::roster::{Key, Roster};
 use super::schedule::Schedule;
 use super::step::{self, Outcome, Sequel};
@@ -24,6 +24,8 @@ use crate::session::{Checkpoint, SendError};
 
 /// Steps at once. Each takes a connection.
 const MAX_STEPS: usize = 8;
+/// Without `--follow`, the sessions that are opened before their turn.
+const MAX_AHEAD: usize = 4;
 /// Steps of more than one read. Each may fill a session's byte budget.
 const MAX_LARGE_STEPS: usize = 2;
 /// How long after the start a directory with no log in it may be a volume that comes late.
@@ -36,6 +38,7 @@ pub(super) struct Tracker<'a> {
     schedule: Schedule,
     started: Instant,
     pool: Pool,
+    ahead: Ahead,
     steps: FuturesUnordered<LocalBoxFuture<'a, Taken>>,
     waiting: Waiting,
     counts: Counts,
@@ -89,9 +92,10 @@ impl<'a> Tracker<'a> {
                 counted(resumed, "file")
             ));
         }
-        let (started, (pool, steps, waiting, counts)) = (hub.clock.now(), Default::default());
+        let (started, (pool, ahead, steps, waiting, counts)) =
+            (hub.clock.now(), Default::default());
         let schedule = Schedule::new(started, is_following);
-        let mut tracker = Self { roster, schedule, started, pool, steps, waiting, counts };
+        let mut tracker = Self { roster, schedule, started, pool, ahead, steps, waiting, counts };
         match tracker.work().await {
             // The sessions were cut short, and the next run finds out how far they got.
             Err(error) if hub.is_stopping() && error.is::<SendError>() => {}
@@ -172,7 +176,7 @@ impl<'a> Tracker<'a> {
     /// era, which answers for all the files of that era. With no such point, one probe still makes
     /// the queue and shows a refusal.
     fn doubt_all(&mut self) {
-        self.pool = Pool::default();
+        (self.pool, self.ahead) = Default::default();
         let mut furthest = BTreeMap::<_, Checkpoint>::new();
         for (&key, tracked) in &mut self.roster.logs {
             tracked.log.doubt();
@@ -257,7 +261,21 @@ impl<'a> Tracker<'a> {
         self.roster.state.sync(&tracked.log.path)?;
         self.counts.large_steps += usize::from(is_large);
         self.launch(Subject::Log { key, is_large }, step, generation, session);
+        if !config.follow {
+            self.open_ahead();
+        }
         Ok(())
+    }
+
+    /// Files are sent one at a time, but the next ones need not wait to connect.
+    fn open_ahead(&mut self) {
+        let keys = BTreeSet::from_iter(self.waiting.due.iter().take(MAX_AHEAD));
+        let logs = keys.into_iter().filter_map(|key| self.roster.logs.get(key));
+        let is_unfinished = |it: &&Generation| it.is_sent() && it.unsent_bytes() > 0;
+        let next = logs
+            .filter(|it| !it.is_busy)
+            .filter_map(|it| it.log.generations.iter().find(is_unfinished));
+        self.ahead.prepare(next.filter(|it| !self.pool.has(it.ticket.id())), self.roster.hub);
     }
 
     fn launch(
@@ -268,16 +286,8 @@ impl<'a> Tracker<'a> {
         session: Option<FileSession>,
     ) {
         let Roster { hub, dir, .. } = self.roster;
-        let mut session = session.unwrap_or_else(|| {
-            let Generation { ticket, name, checkpoint, .. } = &generation;
-            let sender = hub.numbered_session(name, ticket.clone(), *checkpoint);
-            FileSession {
-                sender,
-                ticket_id: ticket.id().into(),
-                last_seq_no: 0,
-                known_divergences: 0,
-            }
-        });
+        let session = session.or_else(|| self.ahead.take(&generation));
+        let mut session = session.unwrap_or_else(|| FileSession::open(&generation, hub));
         let take = async move {
             let outcome = step::take(step, &generation, &mut session, dir, hub).await;
             Taken { subject, session, outcome }
