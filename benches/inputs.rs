@@ -37,11 +37,15 @@ fn main() {
     use_the_real_disk();
     let text = String::from_utf8(text::logs()).unwrap();
     let lines = Vec::from_iter(text.lines());
-    let requests = Vec::from_iter(lines.chunks_exact(RECORDS_PER_REQUEST).map(request));
     let message = |line: &&str| format!("<134>Jan  2 03:04:05 web-1 shop[4242]: {line}\n");
     let stream = String::from_iter(lines.iter().cycle().take(RECORDS).map(message));
     println!("| | ackline, /s | Its peer, /s | Times as fast | Peak MiB | The peer's |");
-    compare("OTLP over HTTP; rotel", || otlp_to_ackline(&requests), || otlp_to_rotel(&requests));
+    for (what, call_sites) in [("OTLP over HTTP; rotel", 1), ("The same from 100 call sites", 100)]
+    {
+        let parts = lines.chunks_exact(RECORDS_PER_REQUEST);
+        let requests = Vec::from_iter(parts.map(|lines| request(lines, call_sites)));
+        compare(what, || otlp_to_ackline(&requests), || otlp_to_rotel(&requests));
+    }
     compare(
         "Syslog over TCP; rsyslog",
         || syslog_to_ackline(&stream),
@@ -57,7 +61,8 @@ fn compare(what: &str, own: impl Fn() -> Figures, peer: impl Fn() -> Figures) {
     println!("| {what} | {rate:.2} M | {peer_rate:.2} M | {ratio:.1} | {memory} | {peer_memory} |");
 }
 
-fn request(lines: &[&str]) -> Vec<u8> {
+/// With several `call_sites`, no record has the attributes of the one before.
+fn request(lines: &[&str], call_sites: u64) -> Vec<u8> {
     let value = |value| Some(AnyValue { value: Some(value) });
     let text = |text: &str| value(Value::StringValue(text.into()));
     let pair = |key: &str, value| KeyValue { key: key.into(), value, ..Default::default() };
@@ -68,8 +73,11 @@ fn request(lines: &[&str]) -> Vec<u8> {
         severity_text: "INFO".into(),
         body: text(line),
         attributes: vec![
-            pair("code.function.name", text("handle")),
-            pair("code.line.number", value(Value::IntValue(42))),
+            pair(
+                "code.function.name",
+                text(["handle", "connect", "run"][(number % call_sites % 3) as usize]),
+            ),
+            pair("code.line.number", value(Value::IntValue((42 + number % call_sites) as i64))),
         ],
         ..Default::default()
     };

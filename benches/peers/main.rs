@@ -28,9 +28,11 @@ mod valkey;
 mod vqueue;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub(crate) const RECORD_BYTES: usize = 256;
 const ROUNDS: usize = 5;
+pub(crate) static ROUND: AtomicUsize = AtomicUsize::new(0);
 
 /// The samples of each figure, by who was measured and what.
 #[derive(Default)]
@@ -71,6 +73,7 @@ fn main() {
     let mut figures = Figures::default();
     // In turns, so that a machine whose speed drifts treats all alike.
     for round in 1..=ROUNDS {
+        ROUND.store(round, Relaxed);
         for (name, measure) in PARTS.iter().filter(|(name, _)| is_chosen(name)) {
             eprint!("\rround {round} of {ROUNDS}: {name:10}");
             measure(&mut figures);

@@ -23,7 +23,7 @@ use Target::{AtLeast, AtMost};
 const SEND: Key = (OURS, "send");
 
 #[rustfmt::skip]
-const RATIOS: [Ratio; 24] = [
+const RATIOS: [Ratio; 25] = [
     ("`send`, times the slower of the disk and `zstd -1`", AtLeast(1.2), SEND, &[("disk", "send"), ("zstd", "send")]),
     ("`send`, times syslog-ng", AtLeast(15.0), SEND, &[("syslog-ng", "send")]),
     ("The agent's file input, of `send`", AtLeast(1.0), (OURS, "input"), &[SEND]),
@@ -38,6 +38,7 @@ const RATIOS: [Ratio; 24] = [
     ("One record's p50, of Valkey's", AtMost(0.8), (OURS, "p50"), &[("valkey", "p50")]),
     ("One record's p99, of Valkey's", AtMost(1.0), (OURS, "p99"), &[("valkey", "p99")]),
     ("One line a push: 64 queues, of one", AtLeast(0.7), (OURS, "lines apart"), &[(OURS, "lines")]),
+    ("Bare writes and syncs of 64 files, of those pushes to one queue", Target::None, ("disk", "lines apart"), &[(OURS, "lines")]),
     ("2,000 small files, times the baseline", AtLeast(3.0), (OURS, "files"), &[(BASELINE, "files")]),
     ("The same with nothing new", AtLeast(3.0), (OURS, "files again"), &[(BASELINE, "files again")]),
     ("100 producers, of one", AtLeast(0.8), (OURS, "crowd"), &[(OURS, "write")]),

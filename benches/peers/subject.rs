@@ -2,14 +2,15 @@
 
 use std::ops::Deref;
 use std::process::{Command, Stdio};
+use std::sync::atomic::Ordering::Relaxed;
 
 use ackline::{Client, Entry};
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 
-use crate::Figures;
 use crate::process::{AgentProcess, wait_until};
 use crate::support::{Stack, per_second};
+use crate::{Figures, ROUND};
 
 /// This build with the default transport.
 pub(crate) const OURS: &str = "h2";
@@ -23,9 +24,15 @@ pub(crate) struct Subject {
     pub(crate) stack: Stack,
 }
 
-/// This build, and the baseline if there is one.
+/// This build, and the baseline if there is one. They take turns to go first, since the first
+/// shares the disk with the cleaning up after the part before.
 pub(crate) fn builds() -> impl Iterator<Item = &'static str> {
-    [OURS].into_iter().chain(std::env::var_os("ACKLINE_BASELINE").map(|_| BASELINE))
+    let baseline = std::env::var_os("ACKLINE_BASELINE").map(|_| BASELINE);
+    let mut builds = Vec::from_iter([OURS].into_iter().chain(baseline));
+    if ROUND.load(Relaxed).is_multiple_of(2) {
+        builds.reverse();
+    }
+    builds.into_iter()
 }
 
 /// The builds, and this one on the other transport, each started when its turn comes.

@@ -44,6 +44,7 @@ pub(crate) struct DraftRow {
     /// What [`NewRecord::size`] was, with what the record has inherited.
     pub(crate) size: u32,
     payloads_end: u32,
+    /// How many keys it has, with the inherited ones.
     pub(crate) keys: u32,
 }
 

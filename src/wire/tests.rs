@@ -10,7 +10,7 @@ use prost::Message;
 
 use super::v1::piece::Piece;
 use super::*;
-use crate::model::{NewRecord, Record};
+use crate::model::{GAP_KEY, NewRecord, Record};
 use crate::runtime::Pool;
 
 /// A timestamp, a payload and metadata.
@@ -36,16 +36,19 @@ fn records() -> impl Strategy<Value = Vec<Plain>> {
     )
 }
 
+fn pairs(meta: &BTreeMap<String, String>) -> Vec<(&str, &str)> {
+    meta.iter().map(|(key, value)| (&**key, &**value)).collect()
+}
+
 fn build(records: &[Plain]) -> BatchBuilder {
-    let mut builder = BatchBuilder::default();
+    fill(BatchBuilder::default(), records)
+}
+
+fn fill(mut builder: BatchBuilder, records: &[Plain]) -> BatchBuilder {
     for (number, (timestamp, payload, meta)) in (1..).zip(records) {
-        let meta: Vec<_> = meta.iter().map(|(key, value)| (&**key, &**value)).collect();
-        builder.push(
-            number,
-            *timestamp,
-            &NewRecord::new(payload).with_meta(&meta),
-            (&Pool::default(), 0),
-        );
+        let meta = pairs(meta);
+        let record = NewRecord::new(payload).with_meta(&meta);
+        builder.push(number, *timestamp, &record, (&Pool::default(), 0));
     }
     builder
 }
@@ -203,6 +206,41 @@ proptest! {
         prop_assert_eq!(&read_with_prost(&batch.body)[..], &records[first..first + count]);
         let skip = skip.min(batch.count());
         prop_assert_eq!(&read(&batch, skip)[..], &records[first + skip as usize..first + count]);
+    }
+
+    #[test]
+    fn inherited_metadata_is_encoded_as_if_each_record_had_it(groups in vec((btree_map("[a-e]", "[xy]?", 0..3), records()), 1..4), first in 0..12usize, limit in 0..2000usize) {
+        let (mut builder, mut wanted) = (BatchBuilder::default(), Vec::new());
+        for (inherited, records) in groups {
+            builder.inherit(&pairs(&inherited));
+            for (timestamp, payload, mut meta) in records {
+                meta.retain(|key, _| !inherited.contains_key(key));
+                let number = wanted.len() as u64 + 1;
+                builder.push(number, timestamp, &NewRecord::new(&payload).with_meta(&pairs(&meta)), (&Pool::default(), 0));
+                meta.extend(inherited.clone());
+                wanted.push((timestamp, payload, meta));
+            }
+        }
+        let sizes = |builder: &BatchBuilder| Vec::from_iter(builder.rows().iter().map(|row| (row.size, row.keys)));
+        prop_assert_eq!(sizes(&builder), sizes(&build(&wanted)));
+        let first = first % wanted.len();
+        let count = builder.count_fitting(first..wanted.len(), limit);
+        let request = builder.encode(first..first + count, 0, &Pool::default());
+        prop_assert!(count == 1 || request.len() <= limit);
+        prop_assert_eq!(&read_with_prost(&batch_in(&request).unwrap().body)[..], &wanted[first..first + count]);
+    }
+
+    #[test]
+    fn a_built_batch_is_described_as_a_parsed_one_is(mut records in records(), losses: u16, is_timed: bool) {
+        for (index, (_, payload, meta)) in records.iter_mut().enumerate().filter(|(index, _)| losses >> index & 1 == 1) {
+            payload.truncate(index % 2);
+            meta.insert(GAP_KEY.into(), "x".into());
+        }
+        let builder = if is_timed { BatchBuilder::default() } else { BatchBuilder::untimed() };
+        let built = fill(builder, &records).into_batch(&Pool::default()).unwrap();
+        let parsed = CheckedBatch::new(built.body.clone(), &Pool::default()).unwrap();
+        let facts = |it: CheckedBatch| (it.count, it.first_seq_no, it.last_seq_no, it.times, it.losses);
+        prop_assert_eq!(facts(built), facts(parsed));
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Between agents in memory, on the manual clock.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ackline::agent::{Access, AgentConfig};
@@ -9,7 +10,7 @@ use ackline::forward::{
 use ackline::queue::{SeekTo, WhenFull};
 use ackline::status::ForwarderStatus;
 use ackline::testing::{ManualClock, MemoryAgent};
-use ackline::{Client, Entry, Loss, Name, NewRecord, Queue, Record, SessionConfig};
+use ackline::{Client, Entry, Loss, Name, NewRecord, Queue, Record, Session, SessionConfig};
 use futures::TryStreamExt;
 use futures::executor::LocalPool;
 use futures::future::RemoteHandle;
@@ -130,6 +131,51 @@ fn a_record_keeps_its_timestamp_metadata_and_origin_over_two_hops() {
     assert_eq!(first_hop.meta_value("_forwarded_by"), Some(first));
     assert!(second.len() == 32 && second != first, "{second}");
     assert_eq!((stats(&near).forwarded, stats(&near).errors, world.lag(&near)), (2, 0, 0));
+}
+
+#[test]
+fn each_record_of_a_mixed_backlog_arrives_with_its_own_metadata_and_its_sessions() {
+    const OWN: [&[(&str, &str)]; 5] = [
+        &[],
+        &[("host", "own")],
+        &[("level", "warn"), ("_origin_seq_no", "forged")],
+        &[("_forwarded_by", "a")],
+        &[("_forwarded_by", "b")],
+    ];
+    let mut world = World::new();
+    let (near, far) = world.pair();
+    let senders = ["one", "two"].map(|host| {
+        let meta = [("host".into(), host.into())].into();
+        let config = SessionConfig { queue: Some(name("logs")), meta, ..Default::default() };
+        let (sender, session) = Session::new(near.transport(), world.clock.clone(), config);
+        world.pool.spawner().spawn(session).unwrap();
+        sender
+    });
+    // Runs of each length, of which the last fills several batches.
+    for (turn, count) in [1, 1, 2, 1, 3].repeat(4).into_iter().chain([2500]).enumerate() {
+        let (sender, payload) = (&senders[turn / 7 % 2], format!("{turn:1000}"));
+        for _ in 0..count {
+            sender.try_feed(NewRecord::new(&payload).with_meta(OWN[turn % 5])).unwrap();
+        }
+        world.pool.run_until(sender.flush()).unwrap();
+    }
+    let _forwarder = world.forward(&near, &far);
+
+    let (sent, arrived) = (near.stored("logs"), far.stored("logs"));
+    assert_eq!((sent.len(), arrived.len()), (2532, 2532));
+    let identity = arrived[0].meta_value("_forwarded_by").unwrap();
+    for (sent, arrived) in sent.iter().zip(&arrived) {
+        let (mut wanted, seq_no) = (BTreeMap::from_iter(sent.meta()), sent.seq_no().to_string());
+        let path = wanted.get("_forwarded_by").map(|passed| format!("{passed},{identity}"));
+        if path.is_none() {
+            wanted.extend([("_origin_session", sent.session_id()), ("_origin_seq_no", &seq_no)]);
+        }
+        wanted.insert("_forwarded_by", path.as_deref().unwrap_or(identity));
+        assert_eq!(
+            (arrived.payload(), BTreeMap::from_iter(arrived.meta())),
+            (sent.payload(), wanted)
+        );
+    }
 }
 
 #[test]

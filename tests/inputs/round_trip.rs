@@ -61,9 +61,12 @@ fn value(is_finite: bool) -> impl Strategy<Value = AnyValue> {
 
 fn attributes(is_finite: bool) -> impl Strategy<Value = Vec<KeyValue>> {
     let unique = btree_map(proptest::sample::select(&KEYS[..]), value(is_finite), 0..5);
-    unique
+    let any = unique
         .prop_map(|all| Vec::from_iter(all.into_iter().map(|(key, value)| pair(key.into(), value))))
-        .prop_shuffle()
+        .prop_shuffle();
+    // Records often repeat their attributes, which are then decoded only once.
+    let repeated = pair("a".into(), AnyValue { value: Some(Kind::IntValue(1)) });
+    prop_oneof![2 => any, 1 => Just(vec![repeated])]
 }
 
 fn request(is_finite: bool) -> impl Strategy<Value = Request> {

@@ -3,6 +3,8 @@
 
 #[path = "../support/process.rs"]
 mod process;
+#[path = "../support/proxy.rs"]
+mod proxy;
 
 mod addresses;
 mod bench;
@@ -11,6 +13,7 @@ mod follow;
 mod identity;
 mod input;
 mod logrotate;
+mod many;
 mod patterns;
 mod resume;
 mod rotation;

@@ -24,6 +24,8 @@ pub struct State {
     pub is_down: AtomicBool,
     /// How many requests are held back now.
     pub late: AtomicUsize,
+    /// How many connections it has passed on.
+    pub connections: AtomicUsize,
     /// How many faults have struck.
     pub struck: AtomicUsize,
     /// A fault, and how many reads in its direction pass before it.
@@ -50,6 +52,7 @@ impl Proxy {
                 listener.incoming().flatten().take_while(|_| !state.is_dropped.load(SeqCst));
             for client in clients.filter(|_| !state.is_down.load(SeqCst)) {
                 let Ok(server) = TcpStream::connect(&server) else { continue };
+                state.connections.fetch_add(1, SeqCst);
                 let back = (server.try_clone().unwrap(), client.try_clone().unwrap());
                 for ((from, to), fault) in
                     [((client, server), Fault::LateRequest), (back, Fault::LostReply)]
