@@ -1,16 +1,18 @@
 //! The options of every command that talks to an agent.
 
 use std::env::{self, VarError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::PossibleValue;
 
 use super::tls::ClientFlags;
 use crate::client::Client;
-use crate::config::Stack;
+use crate::config::{Connections, Stack};
 use crate::input::Target;
 use crate::model::{Code, Secret, Status};
 use crate::queue::ReadError;
+use crate::runtime::transport::Transport;
 use crate::session::SendError;
 use crate::transports::Address;
 use crate::transports::net::diagnosis::Remedy;
@@ -30,13 +32,19 @@ pub(super) struct Connect {
 }
 
 impl Connect {
-    pub(super) fn target(&self, timeout: Option<Duration>) -> anyhow::Result<Target> {
+    fn transport(&self, connections: Connections) -> anyhow::Result<Arc<dyn Transport>> {
+        Ok(self.stack.transport(self.agent.clone(), self.tls.options().load()?, connections))
+    }
+
+    pub(super) fn target(
+        &self,
+        timeout: Option<Duration>,
+        connections: Connections,
+    ) -> anyhow::Result<Target> {
         let (name, clock) = (self.agent.to_string(), self.stack.clock());
         Ok(Target {
             name,
-            transport: self
-                .stack
-                .transport_for_many(self.agent.clone(), self.tls.options().load()?),
+            transport: self.transport(connections)?,
             clock,
             secret: secret_from_environment()?,
             timeout,
@@ -44,8 +52,7 @@ impl Connect {
     }
 
     pub(super) fn client(&self) -> anyhow::Result<Client> {
-        let transport = self.stack.transport(self.agent.clone(), self.tls.options().load()?);
-        let client = Client::new(transport, self.stack.clock());
+        let client = Client::new(self.transport(Connections::OneForEachCall)?, self.stack.clock());
         Ok(client.with_secret(secret_from_environment()?.unwrap_or_default()))
     }
 }

@@ -15,6 +15,7 @@ use super::logging;
 use super::signals::stop_signal;
 use super::terminal::Terminal;
 use crate::agent::AgentConfig;
+use crate::config::Connections;
 use crate::input::v_queue::{self, ImportConfig};
 use crate::input::{Observer, Target};
 use crate::model::Name;
@@ -64,7 +65,11 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
         let limit = given.unwrap_or(AgentConfig::default().max_message_size);
         v_queue::dry_run(&config, limit, &observer).map_err(|error| error.0)
     } else {
-        connect.stack.block_on(import(&config, connect.target(timeout)?, observer))?
+        connect.stack.block_on(import(
+            &config,
+            connect.target(timeout, Connections::OneForEachCall)?,
+            observer,
+        ))?
     };
     terminal.clear();
     let problems = problems?;

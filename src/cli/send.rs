@@ -8,6 +8,7 @@ use super::connect::Connect;
 use super::logging;
 use super::signals::{ignore_hangups, stop_signal};
 use super::terminal::Terminal;
+use crate::config::Connections;
 use crate::http::key_and_value;
 use crate::input::files::{self, Decoding, Encoding, FilesConfig, Format, Join};
 use crate::model::Name;
@@ -96,10 +97,12 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
         again,
         state_dir,
     };
+    // A follower is mostly idle, and its spare connections would only take room at the agent.
+    let connections = if follow { Connections::OneForEachCall } else { Connections::Reused };
     let terminal = Terminal::new("{spinner} {msg}");
     let sent = connect.stack.block_on(files::send(
         config,
-        connect.target(timeout)?,
+        connect.target(timeout, connections)?,
         terminal.clone(),
         stop,
     ));

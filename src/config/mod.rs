@@ -16,5 +16,5 @@ mod values;
 
 pub(crate) use plan::Overrides;
 pub(crate) use server::{Request, Server};
-pub(crate) use stack::Stack;
+pub(crate) use stack::{Connections, Stack};
 pub(crate) use tls::{ClientOptions, ServerOptions};

@@ -20,6 +20,15 @@ pub(crate) enum Stack {
     H2,
 }
 
+/// What becomes of a connection when its call ends.
+#[derive(Clone, Copy)]
+pub(crate) enum Connections {
+    OneForEachCall,
+    /// With h2, it stays open for the next call. That is for a command that makes one call after
+    /// another and then exits.
+    Reused,
+}
+
 pub(crate) type Serve = Box<dyn FnOnce(Arc<dyn Service>) -> BoxFuture<'static, io::Result<()>>>;
 
 impl Stack {
@@ -43,27 +52,25 @@ impl Stack {
         }
     }
 
-    pub(crate) fn transport(self, address: Address, tls: Option<ClientTls>) -> Arc<dyn Transport> {
+    pub(crate) fn transport(
+        self,
+        address: Address,
+        tls: Option<ClientTls>,
+        connections: Connections,
+    ) -> Arc<dyn Transport> {
         let tls = tls.into_iter();
         match self {
             Self::Tonic => {
                 Arc::new(tls.fold(TonicTransport::new(address), TonicTransport::with_tls))
             }
-            Self::H2 => Arc::new(tls.fold(H2Transport::new(Smol, address), H2Transport::with_tls)),
+            Self::H2 => {
+                let transport = tls.fold(H2Transport::new(Smol, address), H2Transport::with_tls);
+                match connections {
+                    Connections::OneForEachCall => Arc::new(transport),
+                    Connections::Reused => Arc::new(transport.reusing_connections()),
+                }
+            }
         }
-    }
-
-    /// For a command that opens a session for each file.
-    pub(crate) fn transport_for_many(
-        self,
-        address: Address,
-        tls: Option<ClientTls>,
-    ) -> Arc<dyn Transport> {
-        if self == Self::Tonic {
-            return self.transport(address, tls);
-        }
-        let transport = H2Transport::new(Smol, address).reusing_connections();
-        Arc::new(tls.into_iter().fold(transport, H2Transport::with_tls))
     }
 
     /// Where it listens, and how to start serving there.

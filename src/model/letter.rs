@@ -54,7 +54,7 @@ impl<'a> Letter<'a> {
         let used: usize = self.shared.iter().map(|(key, value)| key.len() + value.len()).sum();
         let mut room = MAX_SESSION_META_BYTES.saturating_sub(used);
         self.own.extend(record.own_meta().filter(is_original));
-        for (key, value) in record.meta().skip(record.own_meta().count()).filter(is_original) {
+        for (key, value) in record.inherited_meta().filter(is_original) {
             match room.checked_sub(key.len() + value.len()) {
                 Some(left) => {
                     room = left;

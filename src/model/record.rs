@@ -21,8 +21,9 @@ pub(crate) struct Page {
     /// When the agent received them, in microseconds since 1970.
     pub(crate) received_at: u64,
     pub(crate) origin: Arc<Origin>,
-    /// What the rows' payloads are positions in, and what the labels are.
+    /// Holds the payloads.
     pub(crate) text: Bytes,
+    /// Holds the labels' keys and values.
     pub(crate) body: Bytes,
     pub(crate) rows: Vec<Row>,
     pub(crate) labels: Vec<(Span, Span)>,
@@ -90,10 +91,13 @@ impl Record {
 
     /// The record's own metadata, then its session's for the remaining keys. No key repeats.
     pub fn meta(&self) -> impl Iterator<Item = (&str, &str)> {
-        let own = self.own_meta();
-        let shadowing = own.clone();
-        let inherited = self.page.origin.meta.iter().map(|(key, value)| (&**key, &**value));
-        own.chain(inherited.filter(move |(key, _)| shadowing.clone().all(|own| own.0 != *key)))
+        self.own_meta().chain(self.inherited_meta())
+    }
+
+    /// Its session's metadata, without the keys that it has itself.
+    pub(crate) fn inherited_meta(&self) -> impl Iterator<Item = (&str, &str)> {
+        let all = self.page.origin.meta.iter().map(|(key, value)| (&**key, &**value));
+        all.filter(|(key, _)| self.own_labels().all(|own| own.0 != key.as_bytes()))
     }
 
     /// The value that [`Self::meta`] has for `key`.

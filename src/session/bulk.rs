@@ -19,8 +19,8 @@ impl NumberedSender {
 }
 
 impl Bulk<'_> {
-    /// Gives the records that are pushed next, until the next `submit`, this metadata after their
-    /// own. The caller sees to it that no key is in both, and that they are within the limits.
+    /// Gives the records that are pushed next to this batch this metadata after their own. The
+    /// caller sees to it that no key is in both, and that they are within the limits.
     pub(crate) fn inherit(&mut self, meta: &[(&str, &str)]) {
         self.draft.batch.inherit(meta);
     }

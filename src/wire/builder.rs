@@ -29,8 +29,9 @@ pub(crate) struct BatchBuilder {
     shared: Bytes,
     rows: Vec<DraftRow>,
     labels: LabelColumns,
-    /// The bytes and the number of the labels that each record inherits.
-    inherited: (usize, usize),
+    /// The size of the metadata that each record inherits.
+    inherited_bytes: usize,
+    inherited_keys: usize,
     size_bound: usize,
     /// How many records are loss reports by their own metadata.
     losses: u32,
@@ -74,7 +75,7 @@ impl BatchBuilder {
     /// Whether the request stays within `limit` bytes. An empty batch takes any record.
     #[inline]
     pub(crate) fn has_room(&self, record: &NewRecord<'_>, limit: usize) -> bool {
-        let inherited = Self::labels_bound(self.inherited.0, self.inherited.1);
+        let inherited = Self::labels_bound(self.inherited_bytes, self.inherited_keys);
         let fits = self.request_bound() + Self::size_bound(record) + inherited <= limit;
         let is_crowded =
             self.labels.keys() >= CROWDED_KEYS || record.meta.len() > NewRecord::MAX_KEYS;
@@ -106,7 +107,8 @@ impl BatchBuilder {
     /// The records that are pushed next have this metadata after their own, at next to no cost for
     /// each. A record's keys and these must differ, and be [`NewRecord::MAX_KEYS`] at most.
     pub(crate) fn inherit(&mut self, meta: &[(&str, &str)]) {
-        self.inherited = (NewRecord::new("").with_meta(meta).size(), meta.len());
+        self.inherited_bytes = NewRecord::new("").with_meta(meta).size();
+        self.inherited_keys = meta.len();
         self.size_bound += self.labels.inherit(meta);
     }
 
@@ -132,14 +134,14 @@ impl BatchBuilder {
         put_bytes(&mut self.payloads, PAYLOAD, &record.payload);
         self.size_bound += record.payload.len() + RECORD_FRAMING;
         self.losses += u32::from(record.is_loss());
-        let keys = record.meta.len() + self.inherited.1;
+        let keys = record.meta.len() + self.inherited_keys;
         if keys > 0 {
             self.size_bound += self.labels.push(self.rows.len() as u32, record.meta);
         }
         self.rows.push(DraftRow {
             number,
             timestamp,
-            size: (record.size() + self.inherited.0) as u32,
+            size: (record.size() + self.inherited_bytes) as u32,
             payloads_end: self.payloads.len() as u32,
             keys: keys as u32,
         });

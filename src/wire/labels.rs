@@ -15,7 +15,7 @@ pub(super) struct LabelColumns {
     /// From a record's last key to its first.
     columns: Vec<Column>,
     values: Vec<u8>,
-    /// What each row gets, unless it has the key itself: a column's index, and the value.
+    /// What each row gets beside its own: a column's index, and the value.
     inherited: Vec<(usize, Range<u32>)>,
 }
 

@@ -10,9 +10,9 @@ use futures::FutureExt;
 use futures::future::{join, join_all};
 
 use self::table::{Protocol, Target};
-use super::Stack;
 use super::lines::Table;
 use super::values::{Credential, Parsed};
+use super::{Connections, Stack};
 use crate::agent::{Agent, Task};
 use crate::forward::nats::ToNats;
 use crate::forward::opensearch::ToOpenSearch;
@@ -75,7 +75,10 @@ fn task(
             let queue = table.to_queue.clone().map(|name| name.0);
             let session =
                 SessionConfig { queue, secret: exposed(&table.secret), ..Default::default() };
-            let (name, transport) = (address.to_string(), stack.transport(address.clone(), tls));
+            let (name, transport) = (
+                address.to_string(),
+                stack.transport(address.clone(), tls, Connections::OneForEachCall),
+            );
             queues.start(move || {
                 ToAgent::new(&name, transport.clone(), stack.clock(), session.clone())
             })

@@ -122,7 +122,7 @@ impl<'a> Decoder<'a> {
         Ok(())
     }
 
-    /// Leaves only these in `own`, with those of the resource that they hide.
+    /// Starts `own` anew with these attributes, and with those of the resource that they hide.
     fn take_attributes(&mut self, attributes: &'a [u8]) -> Result<(), Malformed> {
         let Self { own, last, inherited, hidden, .. } = self;
         if let Some((_, end)) = last.filter(|(last, _)| *last == attributes) {

@@ -102,10 +102,10 @@ impl Feeder<'_> {
             None => ((SESSION_KEY, first.session_id()), &[SESSION_KEY, SEQ_NO_KEY]),
         };
         let is_first_hop = stamp.0 == SESSION_KEY;
-        let is_kept = |label: &(&str, &str)| !replaced.contains(&label.0);
-        let inherited = first.meta().skip(first.own_labels().len()).filter(is_kept).chain([stamp]);
-        let inherited = MetaList::from_iter(inherited);
-        let own = first.own_meta().filter(is_kept).count() + usize::from(is_first_hop);
+        let is_kept = |key: &[u8]| replaced.iter().all(|it| it.as_bytes() != key);
+        let inherited = first.inherited_meta().filter(|it| is_kept(it.0.as_bytes()));
+        let inherited = MetaList::from_iter(inherited.chain([stamp]));
+        let own = first.own_labels().filter(|it| is_kept(it.0)).count() + usize::from(is_first_hop);
         let keys = own + inherited.len();
         if keys > NewRecord::MAX_KEYS {
             return Err(Stop::Rejected(SendError::TooManyKeys(keys).to_string()));
@@ -113,10 +113,13 @@ impl Feeder<'_> {
         self.bulk.inherit(&inherited);
         let (inherited_size, mut seq_no) =
             (NewRecord::new("").with_meta(&inherited).size(), itoa::Buffer::new());
-        let stored = self.rest.iter().map_while(Entry::stored);
-        for record in stored.take_while(|record| is_alike(first, record)) {
+        let others = self.rest[1..].iter().map_while(Entry::stored);
+        for record in [first].into_iter().chain(others.take_while(|it| is_alike(first, it))) {
             let mut meta = MetaList::new();
-            record.own_meta().filter(is_kept).for_each(|label| meta.push(label));
+            record
+                .own_meta()
+                .filter(|it| is_kept(it.0.as_bytes()))
+                .for_each(|label| meta.push(label));
             if is_first_hop {
                 meta.push((SEQ_NO_KEY, seq_no.format(record.seq_no())));
             }

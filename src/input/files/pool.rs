@@ -90,6 +90,7 @@ impl Ahead {
         self.0 = next.map(open).collect();
     }
 
+    /// One that was opened with another checkpoint would answer another question, and is closed.
     pub(super) fn take(&mut self, generation: &Generation) -> Option<FileSession> {
         let index = self.0.iter().position(|(_, it)| it.ticket_id == generation.ticket.id())?;
         let (checkpoint, session) = self.0.swap_remove(index);
