@@ -21,7 +21,6 @@ mod timers;
 mod watchdog;
 
 pub use blocking::BlockingSender;
-#[cfg(feature = "files")]
 pub(crate) use bulk::Bulk;
 pub use checkpoint::{Checkpoint, InvalidCheckpoint};
 pub use config::SessionConfig;
