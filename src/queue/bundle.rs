@@ -103,10 +103,10 @@ impl Bundle {
         Ok(())
     }
 
-    /// About what it holds so far.
+    /// About what its records take once they are encoded, and 0 if it has none.
     #[cfg(any(feature = "otlp", feature = "syslog"))]
     pub(crate) fn bytes(&self) -> usize {
-        self.bytes + self.builder.memory()
+        self.bytes + if self.builder.rows().is_empty() { 0 } else { self.builder.request_bound() }
     }
 
     pub(crate) fn finish(mut self) -> Result<Encoded, QueueError> {

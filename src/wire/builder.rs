@@ -87,12 +87,6 @@ impl BatchBuilder {
         REQUEST_FRAMING + self.size_bound
     }
 
-    /// About what it takes in memory.
-    #[cfg(any(feature = "otlp", feature = "syslog"))]
-    pub(crate) fn memory(&self) -> usize {
-        self.payloads.len() + size_of_val(&self.rows[..]) + self.labels.memory()
-    }
-
     /// The most that a record adds to a request.
     #[inline]
     pub(crate) fn size_bound(record: &NewRecord<'_>) -> usize {

@@ -34,12 +34,6 @@ impl LabelColumns {
         self.columns.len()
     }
 
-    #[cfg(any(feature = "otlp", feature = "syslog"))]
-    pub(super) fn memory(&self) -> usize {
-        let runs: usize = self.columns.iter().map(|column| column.runs.len()).sum();
-        self.values.len() + runs * size_of::<Run>()
-    }
-
     /// Sets what the next rows inherit. Returns what new keys add to a request at most.
     pub(super) fn inherit(&mut self, meta: &[(&str, &str)]) -> usize {
         let (mut added, mut guess) = (0, 0);

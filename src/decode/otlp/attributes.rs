@@ -29,23 +29,23 @@ pub(super) struct Described {
 
 /// How far a [`Described`] had been written.
 #[derive(Clone, Copy)]
-pub(super) struct Mark {
+pub(super) struct Lengths {
     labels: usize,
     shape: usize,
 }
 
 impl Described {
-    pub(super) fn mark(&self) -> Mark {
-        Mark { labels: self.labels.len(), shape: self.shape.len() }
+    pub(super) fn lengths(&self) -> Lengths {
+        Lengths { labels: self.labels.len(), shape: self.shape.len() }
     }
 
-    pub(super) fn rewind(&mut self, mark: Mark) {
-        self.labels.truncate(mark.labels);
-        self.shape.truncate(mark.shape);
+    pub(super) fn truncate(&mut self, lengths: Lengths) {
+        self.labels.truncate(lengths.labels);
+        self.shape.truncate(lengths.shape);
     }
 
     pub(super) fn clear(&mut self) {
-        self.rewind(Mark { labels: 0, shape: 0 });
+        self.truncate(Lengths { labels: 0, shape: 0 });
     }
 
     /// Adds a member to the shape, and returns the buffer for its value.

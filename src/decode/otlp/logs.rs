@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 
-use super::attributes::{Described, Mark, Owner};
+use super::attributes::{Described, Lengths, Owner};
 use super::message::{bytes_fields, for_each_field, for_each_field_at};
 use super::value::AnyValue;
 use crate::decode::labels::is_reserved;
@@ -27,7 +27,7 @@ struct Decoder<'a> {
     inherited: Vec<(String, String)>,
     own: Described,
     /// The attributes of the record before, which the next often repeats, and where they end in `own`.
-    last: Option<(&'a [u8], Mark)>,
+    last: Option<(&'a [u8], Lengths)>,
     hidden: Vec<usize>,
     body: String,
 }
@@ -126,7 +126,7 @@ impl<'a> Decoder<'a> {
     fn take_attributes(&mut self, attributes: &'a [u8]) -> Result<(), Malformed> {
         let Self { own, last, inherited, hidden, .. } = self;
         if let Some((_, end)) = last.filter(|(last, _)| *last == attributes) {
-            own.rewind(end);
+            own.truncate(end);
             return Ok(());
         }
         own.clear();
@@ -139,7 +139,7 @@ impl<'a> Decoder<'a> {
         for (key, value) in hidden.iter().map(|&index| &inherited[index]) {
             own.labels.begin(&["_resource.", key]).push_str(value);
         }
-        *last = Some((attributes, own.mark()));
+        *last = Some((attributes, own.lengths()));
         Ok(())
     }
 
