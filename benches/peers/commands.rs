@@ -54,6 +54,8 @@ pub(crate) fn other_ways_to_send(figures: &mut Figures) {
             succeed(it.ackline(&["send"]).arg(&random))
         });
         it.check_count(RANDOM_LINES);
+        // An agent that stayed would pack its queue while the next is timed.
+        drop(it);
 
         let it = Subject::start(name, "");
         let mut cat = Command::new("cat").arg(&file).stdout(Stdio::piped()).spawn().unwrap();
@@ -62,6 +64,7 @@ pub(crate) fn other_ways_to_send(figures: &mut Figures) {
         });
         assert!(cat.wait().unwrap().success());
         it.check_count(LINES);
+        drop(it);
 
         let it = Subject::start(name, "");
         let send_one = |_| succeed(it.ackline(&["send"]).stdin(File::open(&one).unwrap()));
@@ -69,6 +72,7 @@ pub(crate) fn other_ways_to_send(figures: &mut Figures) {
         let read = |_| succeed(&mut it.ackline(&["read"]));
         it.time(figures, "read few", SINGLE_RUNS, || (0..SINGLE_RUNS).for_each(read));
         it.check_count(SINGLE_RUNS);
+        drop(it);
 
         let mut it = Subject::prepare(name, "[tls]\ncertificate = 'agent.pem'\nkey = 'agent.key'");
         let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();

@@ -31,6 +31,7 @@ pub(crate) fn remote(figures: &mut Figures) {
     let sink = stream::iter(lines().take(LINES)).map(Ok).forward(it.stack.sender());
     it.time(figures, "sink", LINES, || block_on(sink).unwrap());
     it.check_count(LINES);
+    drop(it);
 
     let it = Subject::start(OURS, "");
     let transport = H2Transport::new(Smol, it.address.parse().unwrap());
