@@ -2,19 +2,21 @@
 
 use std::sync::Arc;
 
-use super::mailbox::{Draft, Mailbox};
+use super::mailbox::Mailbox;
 use super::{NumberedSender, SendError};
 use crate::model::NewRecord;
+use crate::wire::BatchBuilder;
 
 /// For a session's only feeder. Records that have not been submitted are dropped with it.
 pub(crate) struct Bulk<'a> {
     mailbox: &'a Arc<Mailbox>,
-    draft: Draft,
+    /// The records that are pushed, and not yet submitted.
+    draft: BatchBuilder,
 }
 
 impl NumberedSender {
     pub(crate) fn bulk(&self) -> Result<Bulk<'_>, SendError> {
-        Ok(Bulk { mailbox: self.0.mailbox()?, draft: Draft::default() })
+        Ok(Bulk { mailbox: self.0.mailbox()?, draft: BatchBuilder::default() })
     }
 }
 
@@ -22,7 +24,7 @@ impl Bulk<'_> {
     /// Gives the records that are pushed next to this batch this metadata after their own. The
     /// caller sees to it that no key is in both, and that they are within the limits.
     pub(crate) fn inherit(&mut self, meta: &[(&str, &str)]) {
-        self.draft.batch.inherit(meta);
+        self.draft.inherit(meta);
     }
 
     /// If not, the records before this one are to be submitted first.
@@ -39,7 +41,7 @@ impl Bulk<'_> {
 
     /// Queues what has been pushed once the budget has room, and returns how many records that is.
     pub(crate) async fn submit(&mut self) -> Result<usize, SendError> {
-        let count = self.draft.batch.rows().len();
+        let count = self.draft.rows().len();
         loop {
             let changed = self.mailbox.listen();
             if self.mailbox.offer_draft(&mut self.draft)? {

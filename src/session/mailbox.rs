@@ -9,7 +9,7 @@ use event_listener::{Event, EventListener};
 use futures::task::AtomicWaker;
 
 use super::machine::{Ending, Machine};
-use super::outbox::Chunk;
+use super::outbox::{Chunk, tally};
 use super::receipt::Outcomes;
 use super::{Checkpoint, Counters, Receipt, SendError, SessionConfig, SessionState, Stall, Tally};
 use crate::model::NewRecord;
@@ -61,14 +61,6 @@ pub(super) struct Results {
     pub(super) failure: Option<SendError>,
     settled: u64,
     counters: Counters,
-}
-
-/// Records that their feeder has collected, to offer them together.
-#[derive(Default)]
-pub(super) struct Draft {
-    pub(super) batch: BatchBuilder,
-    cost: u64,
-    bytes: u64,
 }
 
 /// What right an offer has to the budget.
@@ -169,47 +161,43 @@ impl Mailbox {
     }
 
     #[inline]
-    pub(super) fn fits(&self, draft: &Draft, record: &NewRecord<'_>) -> bool {
-        draft.batch.has_room(record, self.batch_bytes)
+    pub(super) fn fits(&self, draft: &BatchBuilder, record: &NewRecord<'_>) -> bool {
+        draft.has_room(record, self.batch_bytes)
     }
 
     #[inline]
     pub(super) fn draft(
         &self,
-        draft: &mut Draft,
+        draft: &mut BatchBuilder,
         seq_no: u64,
         record: &NewRecord<'_>,
     ) -> Result<(), SendError> {
         let records = std::slice::from_ref(record);
         let (_, now) = self.check(records)?;
-        check_order(draft.batch.rows().last().map_or(0, |row| row.number), seq_no, 1)?;
-        draft.batch.push(
-            seq_no,
-            record.timestamp.unwrap_or(now),
-            record,
-            (&self.pool, self.batch_bytes),
-        );
-        if let Some(row) = draft.batch.rows().last() {
-            draft.cost += cost_of(row.size as usize, row.keys as usize);
-            draft.bytes += u64::from(row.size);
-        }
+        check_order(draft.rows().last().map_or(0, |row| row.number), seq_no, 1)?;
+        draft.push(seq_no, record.timestamp.unwrap_or(now), record, (&self.pool, self.batch_bytes));
         Ok(())
     }
 
     /// Takes the draft's records as a full chunk, unless the byte budget is used up.
-    pub(super) fn offer_draft(self: &Arc<Self>, draft: &mut Draft) -> Result<bool, SendError> {
-        let rows = draft.batch.rows();
+    pub(super) fn offer_draft(
+        self: &Arc<Self>,
+        draft: &mut BatchBuilder,
+    ) -> Result<bool, SendError> {
+        let rows = draft.rows();
         let Some((first, last)) = rows.first().zip(rows.last()) else { return Ok(true) };
+        let cost = rows.iter().map(|row| cost_of(row.size as usize, row.keys as usize)).sum();
+        let received = tally(rows);
         let mut guard = self.requests.lock();
         let requests = &mut *guard;
-        if !requests.admits(first.number, 1, draft.cost, Turn::Usual, self.byte_budget)? {
+        if !requests.admits(first.number, 1, cost, Turn::Usual, self.byte_budget)? {
             return Ok(false);
         }
         let first_index = requests.received.records;
         requests.last_number = last.number;
-        requests.spent += draft.cost;
-        requests.received += Tally { records: rows.len() as u64, bytes: draft.bytes };
-        let Draft { batch, cost, .. } = std::mem::take(draft);
+        requests.spent += cost;
+        requests.received += received;
+        let batch = std::mem::take(draft);
         let outcomes = Outcomes::new(self.clone());
         let chunk = Chunk { first_index, batch, cost: cost as usize, outcomes, is_atomic: false };
         requests.full.extend(requests.open.take().into_iter().chain([chunk]));

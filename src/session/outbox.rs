@@ -200,6 +200,6 @@ impl Chunk {
     }
 }
 
-fn tally(rows: &[DraftRow]) -> Tally {
+pub(super) fn tally(rows: &[DraftRow]) -> Tally {
     Tally { records: rows.len() as u64, bytes: rows.iter().map(|row| u64::from(row.size)).sum() }
 }

@@ -75,7 +75,7 @@ impl BatchBuilder {
     /// Whether the request stays within `limit` bytes. An empty batch takes any record.
     #[inline]
     pub(crate) fn has_room(&self, record: &NewRecord<'_>, limit: usize) -> bool {
-        let inherited = Self::labels_bound(self.inherited_bytes, self.inherited_keys);
+        let inherited = Self::with_key_framing(self.inherited_bytes, self.inherited_keys);
         let fits = self.request_bound() + Self::size_bound(record) + inherited <= limit;
         let is_crowded =
             self.labels.keys() >= CROWDED_KEYS || record.meta.len() > NewRecord::MAX_KEYS;
@@ -90,11 +90,11 @@ impl BatchBuilder {
     /// The most that a record adds to a request.
     #[inline]
     pub(crate) fn size_bound(record: &NewRecord<'_>) -> usize {
-        RECORD_FRAMING + Self::labels_bound(record.size(), record.meta.len())
+        RECORD_FRAMING + Self::with_key_framing(record.size(), record.meta.len())
     }
 
     #[inline]
-    fn labels_bound(bytes: usize, keys: usize) -> usize {
+    fn with_key_framing(bytes: usize, keys: usize) -> usize {
         bytes + keys * (KEY_FRAMING + VALUE_FRAMING)
     }
 
@@ -148,7 +148,7 @@ impl BatchBuilder {
         }
         let mut size = REQUEST_FRAMING;
         let fitting = self.rows[rows].iter().take_while(|row| {
-            size += RECORD_FRAMING + Self::labels_bound(row.size as usize, row.keys as usize);
+            size += RECORD_FRAMING + Self::with_key_framing(row.size as usize, row.keys as usize);
             size <= limit
         });
         fitting.count().max(1)
