@@ -119,9 +119,9 @@ async fn admit(
     let queue = agent.create_queue(&queue).await?;
     let (producer, mut reply) = queue.attach(origin, |facts| claim.judge(facts)).await??;
     reply.end = seen.map(|_| queue.point_at(u64::MAX));
-    reply.accepts_compressed = seen.is_some() && queue.compresses();
-    reply.is_local =
-        reply.accepts_compressed && matches!(client, Client::Peer { is_local: true, .. });
+    // A client on this machine would take a core from the agent, which compresses if its disk is slow.
+    let is_local = matches!(client, Client::Peer { is_local: true, .. });
+    reply.accepts_compressed = seen.is_some() && queue.compresses() && !is_local;
     reply.diverged = seen.is_some_and(|seen| !queue.includes(seen));
     let (stopping, alarm) = (agent.stopping().boxed(), Alarm::new(agent.clock()));
     Ok((

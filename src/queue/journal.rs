@@ -234,9 +234,12 @@ impl Journal {
         let spare = self.spare.min(self.left_in_segment().saturating_sub(SMALL_WRITE_BYTES as u64));
         let storage = &self.shared.storage;
         self.busy.get_or_insert_with(|| storage.pool.hold());
-        let (started, uptime_ms) = (storage.clock.now(), self.uptime_ms());
+        let (started, len_before, uptime_ms) =
+            (storage.clock.now(), self.log.len, self.uptime_ms());
         let written = self.log.append(&frames, uptime_ms, spare);
-        self.shared.counters.lock().note_sync(storage.clock.now() - started);
+        let took = storage.clock.now() - started;
+        self.shared.counters.lock().note_sync(took);
+        storage.compressor.note_write(self.log.len.saturating_sub(len_before), took);
         storage.ingested.fetch_add(frames.iter().map(Body::unpacked_len).sum(), Ordering::Relaxed);
         self.settle(written)?;
         self.is_unsealed = !is_seal || !self.unlogged.is_empty();

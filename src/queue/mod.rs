@@ -12,6 +12,7 @@
 //!
 //! The modules are in the order of their imports, from the disk up to the methods of [`Queue`].
 
+mod compressor;
 mod config;
 mod counters;
 mod error;

@@ -10,6 +10,7 @@ use std::time::Duration;
 use event_listener::Event;
 use futures::channel::oneshot;
 
+use super::compressor::Offer;
 use super::consumers::cursor::{Cursor, Update};
 use super::disk::storage::Neighbour;
 use super::journal::Journal;
@@ -18,7 +19,7 @@ use super::retention::room::Retention;
 use super::shared::Shared;
 use super::upkeep::{Chore, Upkeep};
 use super::writer::{Control, Sequel, Writer};
-use super::{Condition, DirLock, QueueError, Reservation};
+use super::{Condition, DirLock, QueueError, Reservation, Storage};
 use crate::runtime::Lock;
 use crate::wire::v1::Lease;
 
@@ -52,7 +53,8 @@ struct Inbox {
 }
 
 enum Command {
-    Append(Box<Append>),
+    /// If there are offers, they hold the bodies of its parts.
+    Append(Box<Append>, Vec<Arc<Offer>>),
     Control(Control),
 }
 
@@ -108,8 +110,23 @@ impl Runner {
         Ok(stood_there)
     }
 
-    pub(super) fn append(self: &Arc<Self>, append: Append) {
-        self.post(Command::Append(Box::new(append)));
+    pub(super) fn append(self: &Arc<Self>, mut append: Append) {
+        let Storage { compressor, workers, .. } = &self.shared.storage;
+        let parts = if self.should_compress() { &mut append.parts[..] } else { &mut [] };
+        let bodies = parts.iter_mut().map(|part| std::mem::take(&mut part.batch.body));
+        let offers = bodies.map(|body| compressor.offer(body, &**workers)).collect();
+        self.post(Command::Append(Box::new(append), offers));
+    }
+
+    /// Whether a new append would wait for a slow disk, and so has the time to be compressed.
+    fn should_compress(&self) -> bool {
+        let Storage { compressor, memory, .. } = &self.shared.storage;
+        memory.used() >= MAX_ROUND_BYTES
+            && compressor.is_disk_slow()
+            && self.inbox.lock().is_running
+            && self.shared.config().compresses()
+            // The writer would have to decompress it again to apply them.
+            && self.shared.rules.lock().is_none()
     }
 
     pub(super) fn tell(self: &Arc<Self>, control: impl FnOnce(&mut Writer) + Send + 'static) {
@@ -200,7 +217,10 @@ impl Runner {
         let (mut appends, mut controls, mut bytes) = (Vec::new(), Vec::new(), 0);
         while bytes < max_bytes {
             match inbox.commands.pop_front() {
-                Some(Command::Append(append)) => {
+                Some(Command::Append(mut append, offers)) => {
+                    for (part, offer) in append.parts.iter_mut().zip(offers) {
+                        part.batch.body = offer.take_back();
+                    }
                     bytes += append
                         .parts
                         .iter()

@@ -29,8 +29,8 @@ pub struct SessionConfig {
     /// it. By default it fails alone.
     pub stop_at_oversized: bool,
     /// Whether to compress batches of 8 KiB or more that shrink well: yes. It takes the feature
-    /// `zstd`, an agent that offers it, and a transport that is not local. For an agent on a port of
-    /// this machine, it compresses only while that agent is behind.
+    /// `zstd`, an agent that offers it, and a transport that is not local. An agent on this machine
+    /// does not offer it, and compresses for itself if its disk is slow.
     pub compress: bool,
     /// How much may be unacknowledged before `feed` waits: 16 MiB. Each record counts 48 bytes
     /// more than its size, and each of its keys 24 more.

@@ -96,11 +96,8 @@ pub(super) struct Machine {
     agent_limit: Option<usize>,
     stop_at_oversized: bool,
     may_compress: bool,
-    /// In the present call, a batch is compressed once this much of the budget is on the wire.
-    compress_from: Option<usize>,
-    /// That amount for an agent on this machine. With less it keeps up, and compressing would only
-    /// take the processor from it. With more, its disk is the limit.
-    local_compress_from: usize,
+    /// Whether the present call takes compressed batches.
+    compresses: bool,
     batch_bytes: usize,
     max_send_delay: Duration,
     max_reconnect_delay: Duration,
@@ -132,8 +129,7 @@ impl Machine {
             agent_limit: None,
             stop_at_oversized: config.stop_at_oversized,
             may_compress: config.compress,
-            compress_from: None,
-            local_compress_from: config.byte_budget / 8 * 7,
+            compresses: false,
             batch_bytes: config.max_batch_bytes,
             max_send_delay: config.max_send_delay,
             max_reconnect_delay: config.max_reconnect_delay,
@@ -178,9 +174,7 @@ impl Machine {
             Some(batch) => {
                 numbering.highest_sent = numbering.highest_sent.max(batch.last_seq_no);
                 self.counters.batches += 1;
-                let compresses =
-                    self.compress_from.is_some_and(|from| self.outbox.has_on_the_wire(from));
-                Transmit::Request(match compresses {
+                Transmit::Request(match self.compresses {
                     true => wire::compress_request(batch.request),
                     false => batch.request,
                 })
@@ -392,8 +386,7 @@ impl Machine {
         self.counters.losses += u64::from(report.is_some() && self.report.is_none());
         self.numbering = Some(numbering);
         self.report = report.map(|detail| Report { detail, is_sent: false });
-        self.compress_from = (self.may_compress && reply.accepts_compressed)
-            .then_some(if reply.is_local { self.local_compress_from } else { 0 });
+        self.compresses = self.may_compress && reply.accepts_compressed;
         self.identity.adopt(reply);
         if self.outbox.acknowledge(numbering.acked) {
             self.backoff.reset();

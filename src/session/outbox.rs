@@ -88,12 +88,6 @@ impl Outbox {
         self.sent < self.end
     }
 
-    /// Whether the chunks that wait for an ack take this much of the budget.
-    pub(super) fn has_on_the_wire(&self, cost: usize) -> bool {
-        let sent = self.chunks.iter().take_while(|chunk| chunk.first_index < self.sent);
-        cost == 0 || sent.map(|chunk| chunk.cost).sum::<usize>() >= cost
-    }
-
     /// Makes the oldest record follow `last_seq_no`. Without a ticket, its number is its index + 1.
     pub(super) fn renumber_after(&mut self, last_seq_no: u64) {
         self.shift = last_seq_no.wrapping_sub(self.front);

@@ -5,7 +5,6 @@ use std::ops::RangeInclusive;
 use bytes::Bytes;
 
 use super::batch::body_of;
-use super::compress::{MIN_COMPRESSED_BYTES, looks_compressible};
 use super::{Batch, Compressed, Malformed, encode, ua};
 use crate::runtime::Pool;
 
@@ -31,9 +30,7 @@ pub(crate) struct Unstored {
 
 /// A request with a batch, compressed if that is worth the work.
 pub(crate) fn compress_request(request: Bytes) -> Bytes {
-    let is_worthwhile =
-        |body: &Bytes| body.len() >= MIN_COMPRESSED_BYTES && looks_compressible(body);
-    let compressed = body_of(&request).filter(is_worthwhile).map(Compressed::new);
+    let compressed = body_of(&request).and_then(|body| Compressed::plain(body).if_worthwhile());
     let wrap = |body| ua::Request { request: Some(ua::request::Request::CompressedBatch(body)) };
     let smaller = compressed.map(|body| encode(&wrap(body))).filter(|it| it.len() < request.len());
     smaller.unwrap_or(request)

@@ -34,12 +34,20 @@ impl Compressed {
     pub(super) fn new(bytes: Bytes) -> Self {
         let packed = if bytes.len() < MIN_FRAME_BYTES { None } else { codec::compress(&bytes) };
         match packed.filter(|packed| packed.len() < bytes.len()) {
-            Some(mut packed) => {
-                packed.shrink_to_fit();
-                Self { len: bytes.len() as u32, data: packed.into() }
-            }
+            // Shrinking the buffer in place would leave a hole that is too small for the next one.
+            Some(packed) => Self { len: bytes.len() as u32, data: Bytes::copy_from_slice(&packed) },
             None => Self::plain(bytes),
         }
+    }
+
+    pub(crate) fn is_worth_a_try(&self) -> bool {
+        self.is_plain() && self.data.len() >= MIN_COMPRESSED_BYTES
+    }
+
+    /// The compressed form of a plain batch, if that is worth the work.
+    pub(crate) fn if_worthwhile(&self) -> Option<Self> {
+        (self.is_worth_a_try() && looks_compressible(&self.data))
+            .then(|| Self::new(self.data.clone()))
     }
 
     /// From the two fields in which a run and a frame have their batch.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use ackline::transport::{Code, Reply, Requests, Status, Transport};
+use ackline::transport::{Code, Headers, Inbound, Reply, Requests, Service, Status, Transport};
 use ackline::transports::loopback::LoopbackTransport;
 use ackline::{Client, NewRecord, Query, ReadError, SessionConfig, async_trait};
 use bytes::Bytes;
@@ -13,7 +13,7 @@ use prost::Message;
 use crate::lab::{Lab, SECOND};
 use crate::logs;
 use crate::script::Script;
-use crate::wire::{Initialized, request::Request, response::Response};
+use crate::wire::{Initialize, Response, response};
 
 /// A link between hosts, which counts its bytes.
 #[derive(Clone)]
@@ -122,37 +122,31 @@ fn an_agent_that_does_not_offer_it_gets_plain_batches() {
     assert_eq!(script.numbers().len(), 1000);
 }
 
+struct Locality(bool);
+
+impl Headers for Locality {
+    fn get(&self, _: &str) -> Option<&[u8]> {
+        None
+    }
+
+    fn is_local(&self) -> bool {
+        self.0
+    }
+}
+
 #[test]
-fn an_agent_on_this_machine_gets_compressed_batches_only_while_it_is_behind() {
-    let mut script = Script::new(None);
-    let link = Metered { inner: script.transport.clone(), ..metered(&script.lab) };
-    let sender = script.lab.sender_on(link, SessionConfig::default());
-    script.answer();
-    let reply = Initialized {
-        session_id: "id".into(),
-        accepts_compressed: true,
-        is_local: true,
-        ..Default::default()
-    };
-    script.respond(Ok(Response::Initialized(reply).into()));
-    let (lines, mut fed) = (backlog().0, 0);
-    let mut round = |script: &mut Script, most| {
-        fed += lines
-            .iter()
-            .cycle()
-            .take(most)
-            .take_while(|line| sender.try_feed(line).is_ok())
-            .count();
-        script.lab.pass(SECOND);
-        let is_compressed = |request| matches!(request, Request::CompressedBatch(_));
-        let kinds = Vec::from_iter(std::iter::from_fn(|| script.request()).map(is_compressed));
-        script.ack(fed as u64);
-        kinds
-    };
-    let behind = round(&mut script, usize::MAX);
-    assert!(behind.is_sorted() && !behind[0] && behind[behind.len() - 1], "{behind:?}");
-    let keeping_up = round(&mut script, 30_000);
-    assert!(keeping_up.len() > 1 && !keeping_up.contains(&true), "{keeping_up:?}");
+fn an_agent_offers_it_only_to_a_client_on_another_machine() {
+    for is_local in [false, true] {
+        let mut lab = Lab::new();
+        let hello = Initialize { seen: Some(Default::default()), ..Default::default() };
+        let requests = stream::iter([Ok(Inbound::Message(hello.into()))]).boxed();
+        let path = "/NUnifiedAgentProto.UnifiedAgentService/Session";
+        let reply = lab.agent.agent().call_for_body(path, &Locality(is_local), requests);
+        let body: Vec<Bytes> = lab.now(reply.messages.try_collect()).unwrap();
+        let answer = Response::decode(&body.concat()[5..]).unwrap().response;
+        let Some(response::Response::Initialized(answer)) = answer else { panic!("{answer:?}") };
+        assert_eq!(answer.accepts_compressed, !is_local);
+    }
 }
 
 #[derive(prost::Message)]

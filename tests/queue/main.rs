@@ -16,3 +16,4 @@ mod queries;
 mod room;
 mod rules;
 mod shortages;
+mod slow_disk;

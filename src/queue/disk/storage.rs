@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::fs::{DirEntry, FileSystem, OpenMode};
 use super::os::OsFileSystem;
 use crate::queue::QueueError;
+use crate::queue::compressor::Compressor;
 use crate::queue::error::Doing;
 use crate::queue::gate::Gate;
 use crate::runtime::{Clock, Job, Lock, Pool, Threads, Workers, run_or_block, unblock};
@@ -58,6 +59,7 @@ pub struct Storage {
     /// One queue packs at a time, which bounds the memory and the cores that packing takes.
     pub(crate) packing: Arc<Gate>,
     computing: Arc<Gate>,
+    pub(crate) compressor: Arc<Compressor>,
     /// The bytes of records that all its queues have stored, before compression.
     pub(crate) ingested: Arc<AtomicU64>,
     queues: Arc<Lock<Vec<Weak<dyn Neighbour>>>>,
@@ -84,6 +86,7 @@ impl Storage {
             pool: Pool::default(),
             packing: Gate::new(1),
             computing: Gate::new(MAX_COMPUTING),
+            compressor: Arc::default(),
             ingested: Arc::default(),
             queues: Arc::default(),
         }
