@@ -146,7 +146,10 @@ impl<D: Destination> Forwarder<D> {
     }
 
     async fn pause(&mut self, failure: &Failure) {
-        self.health.pause(failure);
+        // A stop on another thread can close the queue under a forwarder, which is no fault.
+        if self.upstream.clone().ended().now_or_never().is_none() {
+            self.health.pause(failure);
+        }
         if failure.kind() == FailureKind::Refused {
             self.backoff.slow_down();
         }

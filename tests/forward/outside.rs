@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
-use ackline::agent::{Task, supervise};
+use ackline::agent::{Agent, Task, supervise};
 use ackline::forward::{
     Delivery, Destination, Failure, ForwardConfig, Forwarder, Source, Standing, ToAgent,
 };
@@ -25,6 +25,8 @@ struct State {
     failures: VecDeque<Failure>,
     /// The checkpoint that each `open` was given.
     opened_with: Vec<Vec<u8>>,
+    /// An agent that stops during a delivery.
+    stops: Option<Agent>,
 }
 
 #[async_trait]
@@ -40,6 +42,7 @@ impl Destination for Table {
 
     async fn deliver(&mut self, entries: &[Entry]) -> Result<Delivery, Failure> {
         let (mut state, mut rejected) = (self.0.lock().unwrap(), BTreeMap::new());
+        state.stops.take().and_then(|agent| agent.shutdown().now_or_never());
         state.failures.pop_front().map_or(Ok(()), Err)?;
         for (index, entry) in entries.iter().enumerate() {
             match text(entry.stored().unwrap()).parse() {
@@ -102,6 +105,17 @@ fn config() -> ForwardConfig {
 
 fn text(record: &Record) -> String {
     String::from_utf8_lossy(record.payload()).into()
+}
+
+#[test]
+fn a_stop_during_a_delivery_is_no_failure() {
+    let (mut bench, table) = (Bench::new(), Table::default());
+    bench.append(&["1"]);
+    table.0.lock().unwrap().stops = Some(bench.near.agent());
+    let forwarder = Forwarder::new(&bench.near.agent(), config(), table.clone());
+    let health = forwarder.health();
+    bench.pool.run_until(forwarder.run());
+    assert_eq!((table.0.lock().unwrap().rows.len(), health.status().last_error), (1, None));
 }
 
 #[test]
