@@ -3,6 +3,7 @@
 //! It runs one chore at a time on a worker thread. A chore changes nothing that a reader or a
 //! recovery sees: the writer applies its outcome.
 
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -38,7 +39,8 @@ pub(super) struct Upkeep {
     expiry: Expiry,
     /// Expired records may lie at the start of a segment. It is tried once after each check.
     is_trim_due: bool,
-    is_running: bool,
+    /// While a chore runs: the queue's oldest offset when it began.
+    running: Option<u64>,
     /// The place in line for the disk's one packer.
     turn: Option<Permit>,
     /// Set after a failure, until a chore succeeds.
@@ -49,8 +51,8 @@ pub(super) struct Upkeep {
 
 impl Upkeep {
     pub(super) fn new(shared: Arc<Shared>, waker: Waker) -> Self {
-        let (backlog, expiry, is_trim_due, is_running, turn, retry_at, alarm) = Default::default();
-        Self { shared, waker, backlog, expiry, is_trim_due, is_running, turn, retry_at, alarm }
+        let (backlog, expiry, is_trim_due, running, turn, retry_at, alarm) = Default::default();
+        Self { shared, waker, backlog, expiry, is_trim_due, running, turn, retry_at, alarm }
     }
 
     /// Whether a segment is about to be packed, which may well free space.
@@ -72,7 +74,7 @@ impl Upkeep {
         self.expiry.follow_settings(&self.shared);
         retention.delete_below(journal, self.expiry.floor(&self.shared));
         // A stalled writer starts a round every second.
-        if self.is_running
+        if self.running.is_some()
             || journal.failure().is_some()
             || retention.has_garbage()
             || !upgrade(journal)
@@ -88,13 +90,21 @@ impl Upkeep {
             self.removal(retention)
                 .or_else(|| self.rewriting(journal, retention, turn, busy_until, now))
         });
-        self.is_running = chore.is_some();
+        self.running = chore.as_ref().map(|_| self.shared.view.offsets().start);
         chore
     }
 
     pub(super) fn finish(&mut self, outcome: Outcome, retention: &mut Retention) {
-        self.is_running = false;
+        let has_deleted = self.running.take() != Some(self.shared.view.offsets().start);
         let result = match outcome {
+            // The writer has deleted a segment that the chore was about to read.
+            Outcome::Aged(Err(error))
+            | Outcome::Trimmed(Err(Refusal::Failed(error)))
+            | Outcome::Packed(_, Err(Refusal::Failed(error)))
+                if has_deleted && error.io_kind() == Some(ErrorKind::NotFound) =>
+            {
+                Ok(())
+            }
             Outcome::Removed(result) => result.map(|()| retention.replaced().clear()),
             Outcome::Aged(found) => {
                 self.expiry.note_aged(*found.as_ref().unwrap_or(&0));

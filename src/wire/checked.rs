@@ -1,4 +1,4 @@
-//! A producer's batch as it travels and as it is stored: compressed, if it came so.
+//! A producer's batch as it travels and as it is stored, compressed or not.
 
 use std::ops::RangeInclusive;
 

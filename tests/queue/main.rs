@@ -11,6 +11,7 @@ mod failures;
 mod formats;
 #[path = "../support/logs.rs"]
 mod logs;
+mod machine;
 mod packing;
 mod queries;
 mod room;

@@ -1,10 +1,13 @@
 //! Segments become packs in the background, and nothing else changes.
 
+use std::time::Duration;
+
 use ackline::queue::{Condition, Finding, WhenFull};
 use ackline::{Entry, Loss, NewRecord, Queue};
 use futures::{StreamExt, TryStreamExt};
 
-use crate::bench::{Bench, append, consume, log_lines, now, read_all, show};
+use crate::bench::{Bench, DIR, append, consume, log_lines, now, read_all, show};
+use crate::machine::{Machine, newest};
 
 /// Every field of every entry.
 fn describe(queue: &Queue) -> Vec<String> {
@@ -83,6 +86,21 @@ fn the_limit_counts_packed_bytes_and_nothing_is_dropped_that_packing_can_save() 
         assert!(text_bytes(&lines) > 3 << 20 && queue.status().bytes <= 1 << 20);
         assert!(read_all(&queue) == lines);
     }
+}
+
+#[test]
+fn a_segment_that_is_deleted_under_the_packer_does_not_hold_up_the_next() {
+    let (bench, lines) = (Bench::with(|config| config.max_size = 1 << 20), log_lines(1500));
+    let (machine, storage) = Machine::start(&bench, Duration::ZERO);
+    let queue = Queue::open_on(&storage, DIR, bench.config.clone());
+    let queue = machine.finish(queue, newest).unwrap();
+    let records = Vec::from_iter(lines.iter().map(NewRecord::from));
+    machine.finish(queue.append_atomic(&records), newest).unwrap();
+    machine.finish(queue.purge(), newest).unwrap();
+    machine.settle();
+    machine.finish(queue.append_atomic(&records), newest).unwrap();
+    machine.settle();
+    assert!(queue.status().bytes * 4 < text_bytes(&lines));
 }
 
 #[test]

@@ -1,76 +1,18 @@
 //! Batches that are compressed while they wait for the disk.
 
-use std::pin::pin;
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use ackline::queue::Storage;
-use ackline::testing::ManualClock;
-use ackline::{Clock, Queue, Sleep, Workers};
-use futures::FutureExt;
+use ackline::Queue;
 use futures::future::join_all;
 
 use crate::bench::{Bench, DIR, log_lines, read_all};
-
-type Job = Box<dyn FnOnce() + Send>;
+use crate::machine::{Machine, newest};
 
 const SLOW: Duration = Duration::from_millis(10);
 const FAST: Duration = Duration::from_micros(10);
 /// They make one batch, of two thirds of a megabyte.
 const LINES: usize = 5000;
 const BATCHES: usize = 12;
-
-/// Each look at its clock takes `step`, and so does each write. Its jobs wait to be run.
-#[derive(Clone)]
-struct Machine {
-    clock: ManualClock,
-    step: Duration,
-    jobs: Arc<Mutex<Vec<Job>>>,
-}
-
-impl Clock for Machine {
-    fn sleep(&self) -> Box<dyn Sleep> {
-        self.clock.sleep()
-    }
-
-    fn now(&self) -> Instant {
-        self.clock.advance(self.step);
-        self.clock.now()
-    }
-}
-
-impl Workers for Machine {
-    fn run(&self, job: Job) {
-        self.jobs.lock().unwrap().push(job);
-    }
-
-    fn run_after(&self, _: Duration, _: Job) {}
-}
-
-impl Machine {
-    /// `choose` is told how many jobs wait, and says which is next.
-    fn finish<T>(
-        &self,
-        work: impl Future<Output = T>,
-        mut choose: impl FnMut(usize) -> usize,
-    ) -> T {
-        let mut work = pin!(work);
-        loop {
-            if let Some(outcome) = work.as_mut().now_or_never() {
-                return outcome;
-            }
-            let mut jobs = self.jobs.lock().unwrap();
-            let next = choose(jobs.len());
-            let job = jobs.remove(next);
-            drop(jobs);
-            job();
-        }
-    }
-}
-
-fn newest(jobs: usize) -> usize {
-    jobs - 1
-}
 
 /// Stores a burst of batches, of which each repeats the last line of the one before. Returns what
 /// share of their size they take on disk, and what is there after a loss of power.
@@ -80,8 +22,7 @@ fn burst(
     lines: &[String],
     choose: impl FnMut(usize) -> usize,
 ) -> (f64, Vec<String>) {
-    let machine = Machine { clock: ManualClock::default(), step, jobs: Arc::default() };
-    let storage = Storage::new(bench.disk.mount(), machine.clone(), machine.clone());
+    let (machine, storage) = Machine::start(bench, step);
     let open = |dir| Queue::open_on(&storage, dir, bench.config.clone());
     // What one queue learns of the disk holds for the others.
     let other = machine.finish(open("other"), newest).unwrap();
