@@ -30,6 +30,14 @@ impl Clock for Machine {
         self.clock.advance(self.step);
         self.clock.now()
     }
+
+    fn unix_micros(&self) -> u64 {
+        self.clock.unix_micros()
+    }
+
+    fn fill_random(&self, bytes: &mut [u8]) {
+        self.clock.fill_random(bytes);
+    }
 }
 
 impl Workers for Machine {
